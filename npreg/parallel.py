@@ -1,0 +1,89 @@
+"""Compilation, threads and progress bars.
+
+Loops are compiled without the GIL and run on threads that live for one call. Unlike numba's own
+thread pools, that is safe across fork and from several user threads, and Ctrl-C gets through
+between chunks. Chunks depend on the data alone, so results do not depend on the thread count.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+from npreg.arrays import Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CHUNK_ROWS = 65_536
+SECONDS_BEFORE_PROGRESS = 2.0
+
+compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+#: As `compiled`, and free to reorder sums, which vector instructions need. No NaN or inf inside.
+vectorised: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
+
+
+def progress(items: Iterable[Item], total: int | None, task: str) -> Iterator[Item]:
+    """Yield the items, with a bar in a terminal or notebook once they have taken a while."""
+    deadline = time.monotonic() + SECONDS_BEFORE_PROGRESS
+    remaining = iter(items)
+    for done, item in enumerate(remaining, start=1):
+        yield item
+        if time.monotonic() > deadline:
+            from tqdm import tqdm
+
+            hidden = False if "ipykernel" in sys.modules else None
+            yield from tqdm(remaining, task, total, leave=False, initial=done, disable=hidden)
+            return
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], task: str = "smoothing"
+) -> Iterator[Result]:
+    """Yield `function` of each item in order, computed on all cores."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(vars(numba.config)["NUMBA_NUM_THREADS"])
+    try:
+        yield from progress(pool.map(function, items), len(items), task)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def chunks(count: int, size: int = CHUNK_ROWS) -> list[slice]:
+    """Equal slices of about `size` that cover `count` rows; at least one."""
+    pieces = max(1, round(count / size))
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+
+def run_chunks(function: Callable[[slice], object], count: int, size: int = CHUNK_ROWS) -> None:
+    """Call `function`, which writes its own output, on each chunk of rows."""
+    for _ in map_threads(function, chunks(count, size)):
+        pass
+
+
+def fill_chunks(function: Callable[[slice], Array], count: int, size: int = CHUNK_ROWS) -> Array:
+    """One value a row, computed chunk by chunk."""
+    values = np.empty(count)
+    run_chunks(lambda rows: np.copyto(values[rows], function(rows)), count, size)
+    return values
+
+
+def sum_chunks(function: Callable[[slice], Array], count: int, size: int = CHUNK_ROWS) -> Array:
+    """The sum of the summaries that `function` makes of each chunk of rows."""
+    summaries = map_threads(function, chunks(count, size))
+    total = next(summaries)
+    for summary in summaries:
+        total += summary
+    return total
+
+
+def dot(left: Array, right: Array) -> float:
+    """The inner product of two vectors. BLAS would wake threads that then spin against ours."""
+    return float(np.einsum("i,i->", left, right))
