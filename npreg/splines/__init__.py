@@ -1,0 +1,1 @@
+"""Spline bases, penalties and penalised least-squares solvers: arrays in, arrays out."""

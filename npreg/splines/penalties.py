@@ -1,0 +1,148 @@
+"""Roughness penalties: the integral of a squared derivative, as a sum of squares."""
+
+from itertools import combinations
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from npreg.arrays import Array
+from npreg.splines.basis import Basis, checked_knots, polynomial_pieces
+from npreg.splines.rows import Rows
+
+
+def penalty_root(basis: Basis, order: int) -> Rows:
+    """Rows R for which ``|R b|**2`` is the penalty of the function with coefficients b."""
+    knots = basis.knots
+    if basis.degree > 1:
+        root = _exact_root(basis, order)
+    elif basis.cyclic:
+        margin = max(order, 1)
+        stencil, delta = _differences(basis.padded_knots(margin)[margin - 1 :], order)
+        once = slice(1, basis.size + 1)
+        root = stencil[:, once] * np.sqrt(delta[once] * np.ptp(knots) / delta[once].sum())
+    else:
+        stencil, delta = _differences(knots, order)
+        root = stencil * np.sqrt(delta)
+    return _diagonal_rows(root, basis.size)
+
+
+def _diagonal_rows(band: Array, size: int) -> Rows:
+    """Row i holds ``band[:, i]`` from column i on, wrapping round after `size` columns."""
+    columns = np.arange(len(band), dtype=np.uint32)[:, None] + np.arange(band.shape[1])
+    return Rows((columns % size).astype(np.uint32), np.ascontiguousarray(band))
+
+
+def _differentiate(stencil: Array, factor: Array) -> Array:
+    wider = np.zeros((len(stencil) + 1, len(factor)))
+    wider[1:] = stencil[:, 1:]
+    wider[:-1] -= stencil[:, :-1]
+    return wider * factor
+
+
+def _differences(knots: Array, order: int) -> tuple[Array, Array]:
+    """The band of `order`! times the divided differences, and the length each stands for."""
+    stencil = np.ones((1, len(knots)))
+    lengths = knots[1:] - knots[:-1]
+    if order == 0:
+        lengths = (np.append(lengths, 0) + np.append(0, lengths)) / 2
+    for step in range(1, order + 1):
+        stencil = _differentiate(stencil, step / (knots[step:] - knots[:-step]))
+        if step > 1:
+            lengths = (lengths[1:] + lengths[:-1]) / 2
+    return stencil, lengths * ((knots[-1] - knots[0]) / lengths.sum())
+
+
+def _exact_root(basis: Basis, order: int) -> Array:
+    """The derivative is a spline of lower degree, whose square Gauss-Legendre integrates exactly.
+
+    Its mass matrix is factored apart from the differences, so that the root has no more rows than
+    its rank, and rounding cannot penalise a polynomial however large lambda is.
+    """
+    from scipy.linalg import cholesky_banded
+
+    degree, padded = basis.degree, basis.padded_knots(basis.degree)
+    stencil = np.ones((1, len(padded) - degree - 1))
+    for step in range(1, order + 1):
+        spans = padded[degree + 1 : -step] - padded[step : -degree - 1]
+        stencil = _differentiate(stencil, (degree + 1 - step) / spans)
+    slots, intervals = degree - order + 1, len(basis.knots) - 1
+    pieces = polynomial_pieces(basis.padded_knots(slots - 1), slots - 1)[1:-1]
+    nodes, weights = np.polynomial.legendre.leggauss(slots)
+    values = pieces @ np.vander((nodes + 1) / 2, pieces.shape[2], increasing=True).T
+    local = np.einsum("iaq,ibq,q,i->abi", values, values, weights / 2, np.diff(basis.knots))
+    mass = np.zeros((slots, stencil.shape[1]))
+    for slot in range(slots):
+        mass[: slots - slot, slot : slot + intervals] += local[slot, slot:]
+    factor = cholesky_banded(mass, lower=True)
+    root = np.zeros((degree + 1, stencil.shape[1]))
+    for slot in range(slots):
+        count = stencil.shape[1] - slot
+        root[slot : slot + order + 1, :count] += factor[slot, :count] * stencil[:, slot:]
+    return root
+
+
+def derivative_matrix(knots: ArrayLike, p: int) -> tuple[Any, Array]:
+    """The finite-difference derivative and weights behind the piecewise linear penalty.
+
+    For values f at the knots, ``sum(delta * (D @ f)**2)`` approximates the integral of the squared
+    p-th derivative. Polynomials of degree below p have no penalty, on uneven knots too.
+
+    Parameters
+    ----------
+    knots : array_like
+        K strictly increasing numbers.
+    p : int
+        The order of the derivative, from 0 to K - 1.
+
+    Returns
+    -------
+    D : scipy.sparse.csr_array
+        K - p rows, each p! times a divided difference.
+    delta : numpy.ndarray
+        The weight of each row. They sum to the range of the knots.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import npreg
+    >>> knots = np.array([0, 1, 3, 4, 8])
+    >>> D, delta = npreg.derivative_matrix(knots, 2)
+    >>> print(round(delta @ (D @ knots**2) ** 2, 9))
+    32.0
+    """
+    values = checked_knots(knots)
+    if not isinstance(p, Integral) or not 0 <= p < len(values):
+        raise ValueError(f"p must be a whole number from 0 to {len(values) - 1}, not {p!r}")
+    stencil, delta = _differences(values, int(p))
+    return _diagonal_rows(stencil, len(values)).to_sparse(len(values)), delta
+
+
+def null_dimension(basis: Basis, order: int) -> int:
+    return min(order, 1) if basis.cyclic else order
+
+
+def diagonalise(basis: Basis, order: int) -> tuple[Array, Array]:
+    """Orthonormal coefficient vectors in which the penalty is diagonal, and that diagonal.
+
+    The unpenalised polynomials come first, from the constant up, with exact zeros.
+    """
+    free = null_dimension(basis, order)
+    frame = np.linalg.qr(_polynomial_coefficients(basis, max(free, 1)), mode="complete")[0]
+    root = penalty_root(basis, order).to_sparse(basis.size) @ frame[:, free:]
+    _, singular, rotation = np.linalg.svd(root, full_matrices=False)
+    vectors = np.hstack([frame[:, :free], frame[:, free:] @ rotation[::-1].T])
+    singular = np.maximum(singular, 1e-16 * singular[0])
+    return vectors, np.append(np.zeros(free), singular[::-1] ** 2)
+
+
+def _polynomial_coefficients(basis: Basis, count: int) -> Array:
+    """Columns proportional to the coefficients of 1, x, x**2, ... (Marsden's identity)."""
+    knots = basis.padded_knots(basis.degree)
+    scaled = 2 * (knots - basis.knots[0]) / (basis.knots[-1] - basis.knots[0]) - 1
+    inner = [scaled[1 + shift :][: basis.size] for shift in range(basis.degree)]
+    if basis.degree == 1:
+        return np.polynomial.legendre.legvander(inner[0], count - 1)
+    sums = [sum(np.prod(c, axis=0) for c in combinations(inner, k)) for k in range(1, count)]
+    return np.column_stack([np.ones(basis.size), *sums])

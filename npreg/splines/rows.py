@@ -1,0 +1,133 @@
+"""Design matrices with a fixed number of non-zero entries a row, and their products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.parallel import compiled
+
+
+class Rows(NamedTuple):
+    """Row i is the sum over slots of ``values[slot, i]`` in column ``columns[slot, i]``."""
+
+    columns: Array
+    values: Array
+
+    @classmethod
+    def dense(cls, values: Array) -> Rows:
+        """Slot j is column j in every row."""
+        columns = np.empty(values.shape, np.uint32)
+        columns[:] = np.arange(len(values))[:, None]
+        return cls(columns, np.ascontiguousarray(values))
+
+    @classmethod
+    def add(cls, parts: Sequence[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        columns, values = zip(*parts)
+        return cls(np.concatenate(columns), np.concatenate(values))
+
+    def scaled(self, factor: Array | float) -> Rows:
+        return Rows(self.columns, self.values * factor)
+
+    def shifted(self, offset: Array | int) -> Rows:
+        return Rows(self.columns + np.asarray(offset, np.uint32), self.values)
+
+    def kronecker(self, other: Rows, other_width: int) -> Rows:
+        """The row-wise Kronecker product; the columns of `other` vary fastest."""
+        shape = (len(self.values) * len(other.values), self.values.shape[1])
+        columns = self.columns[:, None] * np.uint32(other_width) + other.columns
+        return Rows(columns.reshape(shape), (self.values[:, None] * other.values).reshape(shape))
+
+    def times(self, coefficients: Array) -> Array:
+        product = np.zeros(self.values.shape[1])
+        _multiply(self.columns, self.values, coefficients, product)
+        return product
+
+    def transposed_times(self, vector: Array, width: int) -> Array:
+        return np.bincount(self.columns.ravel(), (self.values * vector).ravel(), width)
+
+    def gram(self, weights: Array, response: Array, width: int) -> Array:
+        """A matrix U for which U + U' is [Z y]'W[Z y]. Such matrices add over chunks."""
+        half = np.zeros((width + 1, width + 1))
+        _accumulate_gram(self.columns, self.values, weights, response, half)
+        return half
+
+    def bilinear(self, entries: Array, stride: int, other: Rows) -> Array:
+        """The diagonal of Z M Z_other', where M[a, b] is ``entries[a * stride + b]``."""
+        diagonal = np.empty(self.values.shape[1])
+        _bilinear(*self, entries, stride, *other, diagonal)
+        return diagonal
+
+    def to_sparse(self, width: int) -> Any:
+        from scipy import sparse
+
+        slots, count = self.values.shape
+        starts = np.arange(count + 1) * slots
+        entries = (self.values.T.flatten(), self.columns.T.ravel().astype(np.intp), starts)
+        matrix = sparse.csr_array(entries, shape=(count, width))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def to_dense(self, width: int) -> Array:
+        count = self.values.shape[1]
+        cells = self.columns + np.arange(count) * width
+        return np.bincount(cells.ravel(), self.values.ravel(), count * width).reshape(count, width)
+
+
+@compiled
+def _multiply(columns: Array, values: Array, coefficients: Array, product: Array) -> None:
+    for slot in range(values.shape[0]):
+        for i in range(values.shape[1]):
+            product[i] += values[slot, i] * coefficients[columns[slot, i]]
+
+
+@compiled
+def _accumulate_gram(
+    columns: Array, values: Array, weights: Array, response: Array, half: Array
+) -> None:
+    slots, count = values.shape
+    last = half.shape[0] - 1
+    column = np.empty(slots, np.uint32)
+    value = np.empty(slots)
+    squares = 0.0
+    for i in range(count):
+        for a in range(slots):
+            column[a] = columns[a, i]
+            value[a] = values[a, i]
+        weight, y = weights[i], response[i]
+        for a in range(slots):
+            row = column[a]
+            weighted = weight * value[a]
+            for b in range(a):
+                half[row, column[b]] += weighted * value[b]
+            half[row, row] += 0.5 * weighted * value[a]
+            half[last, row] += weighted * y
+        squares += weight * y * y
+    half[last, last] += 0.5 * squares
+
+
+@compiled
+def _bilinear(
+    columns: Array,
+    values: Array,
+    entries: Array,
+    stride: int,
+    other_columns: Array,
+    other_values: Array,
+    diagonal: Array,
+) -> None:
+    for i in range(values.shape[1]):
+        total = 0.0
+        for a in range(values.shape[0]):
+            start = np.uint64(columns[a, i]) * np.uint64(stride)
+            inner = 0.0
+            for b in range(other_values.shape[0]):
+                inner += entries[start + other_columns[b, i]] * other_values[b, i]
+            total += values[a, i] * inner
+        diagonal[i] = total
