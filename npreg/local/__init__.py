@@ -1,0 +1,1 @@
+"""Local polynomial regression: arrays in, arrays out. Points are columns of a (d, n) array."""

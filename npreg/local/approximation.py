@@ -1,0 +1,146 @@
+"""Building the approximation for many rows, and refining it until it passes its own checks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.local.cells import Cells
+from npreg.local.interpolation import (
+    Interpolation,
+    at_checkpoints,
+    place,
+    unit_checkpoints,
+    unit_vertices,
+)
+from npreg.local.neighbourhoods import NearestNeighbours
+from npreg.local.points import Points
+from npreg.local.polynomial import LocalPolynomial
+from npreg.local.solver import INFLUENCE, VALUE
+from npreg.local.sources import CellSources, RowSources, Sources, coarsen, rough_guide, width_limit
+from npreg.parallel import dot
+
+_PROBES = 96
+_INFLUENCE_TOLERANCE = 0.02
+
+
+class Approximation(NamedTuple):
+    source_cells: Cells | None  # None where the rows themselves are summed
+    interpolation: Interpolation
+
+
+def promised_error(dimension: int) -> float:
+    """The bound on the distance from the exact fit, as a share of sd(y)."""
+    return 0.001 if dimension == 1 else 0.005
+
+
+def guide_for(polynomial: LocalPolynomial) -> Points:
+    rule = polynomial.neighbourhood
+    span = min(rule.span, 1) if isinstance(rule, NearestNeighbours) else 1
+    return rough_guide(polynomial, max(4, span * polynomial.predictors.count / 16))
+
+
+def approximate(
+    polynomial: LocalPolynomial, weights: Array, y: Array
+) -> tuple[Approximation, Sources, Array]:
+    """The approximation for a centred y, its sources, and the fits at its vertices."""
+    known = polynomial.predictors
+    spread = math.sqrt(max(dot(y, y) / len(y) - y.mean() ** 2, 0.0))
+    tolerance = promised_error(known.dimension) * spread
+    guide = guide_for(polynomial)
+    share = 1 / 32 if known.dimension == 1 else 1 / 2
+    root = Cells.root(known.columns, known.lower, known.upper)
+    cells = root.refined(width_limit(polynomial, guide, share))
+    source_cells, sources = _choose_sources(polynomial, cells, guide, weights, y, tolerance)
+    interpolation, values = _choose_vertices(polynomial, cells, sources.points(y), tolerance)
+    return Approximation(source_cells, interpolation), sources, values
+
+
+def _choose_sources(
+    polynomial: LocalPolynomial,
+    cells: Cells,
+    guide: Points,
+    weights: Array,
+    y: Array,
+    tolerance: float,
+) -> tuple[Cells | None, Sources]:
+    known = polynomial.predictors
+    share = {1: 1 / 32, 2: 1 / 12}.get(known.dimension, 1 / 6)
+    while share > 1e-4:
+        # Uniform data fill this many cells; do not build them if the rows would be fewer.
+        if known.dimension * (1.5 / share) ** known.dimension > known.count / 4:
+            break
+        cells = cells.refined(width_limit(polynomial, guide, share))
+        if 2 * known.dimension * len(cells.leaves) > known.count / 2:
+            break
+        sources = CellSources(cells, weights, y)
+        if _sources_pass(polynomial, sources.points(y), guide, share, weights, y, tolerance):
+            return cells, sources
+        share /= 4 if known.dimension == 1 else 2
+    return None, RowSources(known, weights)
+
+
+def _sources_pass(
+    polynomial: LocalPolynomial,
+    points: Points,
+    guide: Points,
+    share: float,
+    weights: Array,
+    y: Array,
+    tolerance: float,
+) -> bool:
+    """Cells twice as wide show where the fit is fragile; there it is compared with exact fits."""
+    known = polynomial.predictors
+    size = len(points.weights)
+    probes = _PROBES if known.dimension > 1 else 8 * _PROBES
+    even = np.linspace(0, size - 1, min(probes, size)).astype(np.intp)
+    sparsest = np.argsort(points.counts, kind="stable")[: probes // 2]
+    outermost = np.append(points.x.argmin(axis=1), points.x.argmax(axis=1))
+    at = points.x[:, np.unique(np.concatenate([even, sparsest, outermost]))]
+    fine = polynomial.fit(points, at)[VALUE]
+    coarse = polynomial.fit(coarsen(polynomial, points, guide, 2.5 * share), at)[VALUE]
+    gaps = np.nan_to_num(np.abs(fine - coarse), nan=np.inf)
+    if gaps.max() > 1.5 * tolerance:
+        return False
+    worst = np.argsort(gaps)[-int(np.clip(400_000 // known.count, 2, 16)) :]
+    counts = np.ones(known.count if known.dimension > 1 else 0)
+    exact = polynomial.fit(Points(known.points, weights, y, counts, is_sorted=False), at[:, worst])
+    return bool(np.abs(exact[VALUE] - fine[worst]).max() <= tolerance / 2)
+
+
+def _choose_vertices(
+    polynomial: LocalPolynomial, cells: Cells, points: Points, tolerance: float
+) -> tuple[Interpolation, Array]:
+    """Halve each cell until it interpolates well, or has too few rows to be worth it."""
+    dimension = polynomial.predictors.dimension
+    corners = 4**dimension
+    unit_points = np.hstack([unit_vertices(dimension), unit_checkpoints(dimension)])
+    smooth, values = [np.empty(0, np.intp)], [np.empty((4, 0, corners))]
+    pending = cells.leaves
+    while len(pending := pending[cells.counts[pending] > 2 * unit_points.shape[1]]):
+        fits = polynomial.fit(points, place(cells, pending, unit_points))
+        at_vertices, truth = np.split(fits.reshape(4, len(pending), -1), [corners], axis=2)
+        errors = np.abs(at_checkpoints(at_vertices[:2], dimension) - truth[:2])
+        worst = errors[VALUE].max(axis=1)
+        passed = worst <= tolerance / _safety_margin(polynomial)
+        passed &= (errors[INFLUENCE] <= _INFLUENCE_TOLERANCE * truth[INFLUENCE]).all(axis=1)
+        widths = cells.widths(pending)
+        passed |= widths.max(axis=1) == 0
+        smooth.append(pending[passed])
+        values.append(at_vertices[:, passed])
+        if passed.all():
+            break
+        settled = len(cells.boxes)
+        pieces = 4 if dimension == 1 else 2
+        cells = cells.split(pending[~passed], pieces * (widths[~passed] > 0))
+        pending = cells.leaves[cells.leaves >= settled]
+    return Interpolation(cells, np.concatenate(smooth)), np.hstack(values).reshape(4, -1)
+
+
+def _safety_margin(polynomial: LocalPolynomial) -> float:
+    """A few checkpoints can miss the peak of an error, the more so if the fit has jumps."""
+    rule = polynomial.neighbourhood
+    if "rectangular" in rule.kernels:
+        return 12.0
+    return 5.0 if polynomial.predictors.dimension == 1 else 2.5

@@ -1,0 +1,90 @@
+"""The direct plug-in bandwidth of Ruppert, Sheather and Wand (1995, JASA 90)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.local.kernels import KERNELS
+from npreg.local.neighbourhoods import FixedBandwidth
+from npreg.local.points import Points
+from npreg.local.polynomial import Derivative, LocalPolynomial
+from npreg.local.predictors import Predictors
+from npreg.local.solver import INFLUENCE, VALUE, VARIANCE
+
+_TRIMMED = 0.01  # of the rows at each end: outlying x would set the range
+_BOUNDARY = 0.05  # of the range at each end, where second derivatives are unreliable
+_PILOT_FOR_VARIANCE = (4 * (0.5 + 2**1.5 - 4 / 3**0.5) / (2 * math.pi) ** 0.5) ** (1 / 9)
+
+
+def plugin_bandwidth(
+    predictors: Predictors, kernel: str, points_for: Callable[[LocalPolynomial], Points]
+) -> float:
+    """`points_for` stands in for the rows, finely enough for a given local polynomial."""
+    whole = float(predictors.upper[0] - predictors.lower[0])
+
+    def pilot(h: float, degree: int) -> tuple[LocalPolynomial, Points]:
+        polynomial = LocalPolynomial(predictors, FixedBandwidth(("gaussian",), (h,)), degree)
+        return polynomial, _trimmed(points_for(polynomial))
+
+    points = pilot(whole / 200, 3)[1]
+    low, high, rows = points.x[0, 0], points.x[0, -1], points.counts.sum()
+    length, mean_weight = high - low, points.weights.sum() / rows
+    noise, theta24 = _blocked_quartics(points)
+    if noise <= 0 or theta24 == 0 or length == 0:
+        return whole
+    constant = (3 / 8 if theta24 < 0 else 15 / 16) / math.sqrt(math.pi)
+    g = (constant * noise / mean_weight * length / (abs(theta24) * rows)) ** (1 / 7)
+
+    cubic, points = pilot(min(max(g, whole * 1e-5), whole), 3)
+    inner = np.abs(points.x[0] - (low + high) / 2) <= (0.5 - _BOUNDARY) * length
+    second = Derivative(np.array([[2]]), np.ones((1, inner.sum())))
+    curvature = cubic.fit(points, points.x[:, inner], second)[VALUE]
+    theta22 = float(points.counts[inner] @ curvature**2) / rows
+    if theta22 <= 0:
+        return whole
+
+    width = _PILOT_FOR_VARIANCE * (length * (noise / mean_weight / (theta22 * rows)) ** 2) ** (
+        1 / 9
+    )
+    line, points = pilot(min(max(width, whole * 1e-5), whole), 1)
+    fits = line.fit(points._replace(noise=1 / points.weights), points.x)
+    rss = points.weights @ (points.y - fits[VALUE]) ** 2 + points.scatter.sum()
+    noise = rss / max(rows - points.weights @ (2 * fits[INFLUENCE] - fits[VARIANCE]), 1)
+    k2, j2 = KERNELS[kernel]
+    h = (j2 * noise / mean_weight * length / (k2**2 * theta22 * rows)) ** (1 / 5)
+    return float(np.clip(h, whole * 1e-5, whole / math.sqrt(k2)))
+
+
+def _trimmed(points: Points) -> Points:
+    ranks, rows = np.cumsum(points.counts), points.counts.sum()
+    cut = math.floor(_TRIMMED * rows)
+    kept = (ranks > cut) & (ranks - points.counts < rows - cut)
+    x, weights, y, counts, scatter = (np.compress(kept, values, axis=-1) for values in points[:5])
+    return Points(x, weights, y, counts, scatter)
+
+
+def _blocked_quartics(points: Points) -> tuple[float, float]:
+    """The noise and the mean of m'' m'''' from quartics on blocks, their number by Mallows' Cp."""
+    rows = points.counts.sum()
+    most = int(np.clip(rows // 20, 1, 5))
+    fits = np.array([_quartics(points, blocks) for blocks in range(1, most + 1)])
+    free = np.maximum(rows - 5 * np.arange(1, most + 1), 1)
+    best = np.argmin(fits[:, 0] - fits[-1, 0] / free[-1] * (2 * free - rows))
+    return fits[best, 0] / free[best], fits[best, 1]
+
+
+def _quartics(points: Points, blocks: int) -> tuple[float, float]:
+    rows = points.counts.sum()
+    block_of: Array = np.minimum((np.cumsum(points.counts) - 0.5) // (rows // blocks), blocks - 1)
+    rss, theta24 = points.scatter.sum(), 0.0
+    for block in np.unique(block_of):
+        x, weights, y, counts = (values[..., block_of == block].ravel() for values in points[:4])
+        half = np.ptp(x) / 2 or 1.0
+        t, root = (x - x[0]) / half - 1, np.sqrt(weights)
+        powers = np.vander(t, 5, increasing=True)
+        c = np.linalg.lstsq(powers * root[:, None], y * root, rcond=None)[0]
+        rss += weights @ (y - powers @ c) ** 2
+        theta24 += counts @ (2 * c[2] + 6 * c[3] * t + 12 * c[4] * t**2) * 24 * c[4] / half**6
+    return rss, theta24 / rows
