@@ -1,0 +1,122 @@
+"""What is learned about a column from the rows of the fit, and applied again to new data."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npreg.arrays import Array
+from npreg.formula.table import Table
+from npreg.formula.values import Values, as_dates, as_numbers
+
+_DAY = pd.Timedelta(days=1)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Dates become days since `origin`, durations days, and categories places in `levels`."""
+
+    kind: str
+    levels: tuple[Any, ...] = ()  # numbers, booleans, or the text of anything else
+    origin: str = ""
+    zone: str = ""
+    is_calendar: bool = False  # local midnights, a day apart even when the clocks change
+
+    @classmethod
+    def learn(cls, values: Values) -> Coding:
+        if values.kind == "category":
+            listed = values.factor is not None and values.factor.levels is not None
+            used = np.bincount(values.data, minlength=len(values.levels)) > 0
+            return cls("category", tuple(map(_plain, values.levels[used | listed].tolist())))
+        if values.kind != "date":
+            return cls(values.kind)
+        dates, zone = values.data, values.data.tz
+        is_calendar = zone is None or dates.is_normalized
+        first = (dates.tz_localize(None) if is_calendar else dates.tz_convert(None)).min()
+        name = "" if zone is None else str(zone).removeprefix("tzfile('").removesuffix("')")
+        name = name.partition("zoneinfo/")[2] or name.replace("tzutc()", "UTC")
+        return cls("date", (), first.normalize().isoformat(), name, is_calendar)
+
+    def encode(self, values: Values, name: str, table: Table) -> Array:
+        """Missing values come out as NaN, or as the code -1."""
+        if self.kind == "category":
+            return self._codes(values, name)
+        if self.kind == "date" and values.kind == "category":
+            try:
+                dates = pd.to_datetime(values.levels, format="ISO8601")
+            except (ValueError, TypeError):
+                raise ValueError(f"{name} must hold dates, such as '2020-01-31'") from None
+            return np.append(self.days(dates), np.nan)[values.data]
+        values = as_numbers(values, name, table)
+        if values.kind != self.kind and not values.missing().all():
+            raise ValueError(f"{name} held {self.kind}s in the fit, but holds {values.kind}s here")
+        return self.days(values.data) if values.kind == "date" else values.data
+
+    def _codes(self, values: Values, name: str) -> Array:
+        if values.kind == "category":
+            codes, levels = values.data, values.levels.tolist()
+        else:
+            codes, levels = pd.factorize(values.data)
+            levels = levels.tolist()
+        places = {level: place for place, level in enumerate(self.levels)}
+        recoded = np.array([*(places.get(_plain(level), -2) for level in levels), -1])[codes]
+        if (recoded == -2).any():
+            raise ValueError(
+                f"{name} has the level {levels[codes[np.argmin(recoded)]]!r}, which the fit "
+                "has not "
+                f"seen; it knows {', '.join(map(repr, self.levels[:12]))}"
+            )
+        return recoded
+
+    def days(self, dates: pd.DatetimeIndex) -> Array:
+        if dates.tz is not None:
+            dates = dates.tz_convert(self.zone or dates.tz) if self.is_calendar else dates
+            dates = dates.tz_localize(None) if self.is_calendar else dates.tz_convert(None)
+        elif not self.is_calendar:
+            summer = np.ones(len(dates), bool)
+            dates = dates.tz_localize(self.zone, summer, "shift_forward").tz_convert(None)
+        return np.array((dates - pd.Timestamp(self.origin).as_unit("s")) / _DAY, dtype=float)
+
+    def decode(self, column: Array) -> Any:
+        """The user's own kind of values, for tables and axes."""
+        if self.kind == "category":
+            return np.array(self.levels, dtype=object)[column]
+        if self.kind == "number":
+            return column.copy()
+        spans = np.round(column * 86_400e6).astype("timedelta64[us]")
+        if self.kind == "duration":
+            return pd.TimedeltaIndex(spans)
+        dates = pd.DatetimeIndex(np.datetime64(self.origin, "us") + spans)
+        if self.zone and self.is_calendar:
+            return dates.tz_localize(self.zone, np.ones(len(dates), bool), "shift_forward")
+        return dates.tz_localize("UTC").tz_convert(self.zone) if self.zone else dates
+
+    def length(self, value: Any, option: str) -> Any:
+        """An option such as h= or period=, in days if it is given as a duration."""
+        if self.kind == "number" and isinstance(value, _DURATIONS):
+            raise ValueError(f"{option} is a duration, but the predictor holds plain numbers")
+        if self.kind != "number" and isinstance(value, (str, *_DURATIONS)):
+            return pd.Timedelta(value) / _DAY
+        return value
+
+    def places(self, knots: Any) -> Any:
+        """Knots given in the predictor's own kind of values, as numbers."""
+        if isinstance(knots, str) or self.kind == "number":
+            return knots
+        if self.kind == "duration":
+            return np.array([self.length(knot, "knots") for knot in knots])
+        if any(isinstance(knot, Real) for knot in knots):
+            raise ValueError("the predictor holds dates, so the knots must be dates too")
+        return self.days(as_dates(pd.Series(knots)))
+
+
+def _plain(level: Any) -> Any:
+    if isinstance(level, np.generic):
+        level = level.item()
+    return level if isinstance(level, str | int | float) else str(level)

@@ -1,0 +1,305 @@
+"""Learning a formula on its data: evaluate on all rows, drop rows once, then learn the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import EvalEnvironment, PatsyError
+
+from npreg.arrays import Array, Columns
+from npreg.formula.coding import Coding
+from npreg.formula.contrasts import build_parametric
+from npreg.formula.expression import Expression, column_reader, evaluate_option
+from npreg.formula.recipe import NewRows, Recipe, evaluate, per_row, refuse_infinite
+from npreg.formula.syntax import CONSTRUCTORS, FormulaError, SmoothCall, Syntax, parse
+from npreg.formula.table import Table
+from npreg.formula.values import Values, as_numbers, check_is_not_misread, read
+from npreg.terms.options import Smooth
+from npreg.terms.parametric import ParametricPart
+from npreg.terms.validation import is_sequence, one_of
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The clean data of a model, on the rows that it uses."""
+
+    recipe: Recipe
+    index: pd.Index
+    rows_given: int
+    positions: Array | None  # of the rows used among those given; None for all
+    columns: Columns
+    y: Array
+    weights: Array | None
+    offset: Array | None
+    parametric: ParametricPart
+    smooths: tuple[Smooth[Any], ...]
+    modelled_level: Any = None  # of a boolean or two-level response
+
+    @cached_property
+    def predictor_keys(self) -> tuple[str, ...]:
+        terms = [*self.smooths, *self.parametric.terms]
+        return tuple(dict.fromkeys(key for term in terms for key in term.keys))
+
+    def keys_of(self, label: str) -> tuple[str, ...]:
+        return next(
+            term.keys for term in [*self.smooths, *self.parametric.terms] if term.label == label
+        )
+
+    def bounds(self, key: str) -> tuple[float, float]:
+        if key not in self._bounds:
+            self._bounds[key] = self.columns[key].min(), self.columns[key].max()
+        return self._bounds[key]
+
+    @cached_property
+    def _bounds(self) -> dict[str, tuple[float, float]]:
+        return {}
+
+    def complete_rows(self, data: Any) -> NewRows:
+        """The rows of a validation sample that have the response and every predictor."""
+        rows = self.recipe.apply(data, [self.recipe.response, *self.predictor_keys])
+        if not len(rows.complete):
+            raise ValueError("the validation sample has no complete row")
+        return rows
+
+    def with_terms(self, terms: str, table: Table, scope: Mapping[str, Any]) -> Frame:
+        """Another right-hand side, on these same rows of the data."""
+        subset = None if self.positions is None else np.isin(np.arange(table.count), self.positions)
+        formula = f"{self.recipe.response} ~ {terms.strip().removeprefix('~').strip()}"
+        frame = build_frame(formula, table, scope, subset=subset)
+        if len(frame.y) < len(self.y):
+            raise ValueError(
+                f"{terms} is missing in {len(self.y) - len(frame.y)} of the model's rows"
+            )
+        return frame
+
+
+def capture_scope(eval_env: Any, depth: int) -> Mapping[str, Any]:
+    """The variables that the caller `depth` frames above this function's caller can see."""
+    if isinstance(eval_env, Mapping):
+        return eval_env
+    if eval_env == -1:
+        return {}
+    return EvalEnvironment.capture(eval_env, reference=depth + 1).namespace
+
+
+def build_frame(
+    formula: str,
+    table: Table,
+    scope: Mapping[str, Any],
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    subset: Any = None,
+    missing: str = "drop",
+    two_levels: bool = False,
+) -> Frame:
+    """With `two_levels`, the response may be a factor, whose second level counts as 1."""
+    one_of("missing", missing, ["drop", "raise"])
+    syntax = parse(formula)
+    reader = _Reader(syntax, table, scope, two_levels)
+    wanted = _subset_mask(subset, table, scope)
+    extras = {
+        what: Values("number", per_row(given, what, table))
+        for what, given in [("weights", weights), ("offset", offset)]
+        if given is not None
+    }
+    if "weights" in extras:
+        wanted = _without_zero_weights(extras["weights"].data, wanted, table)
+    values = reader.evaluate(wanted)
+    named = [*values.items(), *extras.items()]
+    rows = _usable_rows(named, wanted, missing, reader)
+    if rows is not None:
+        if any(expression.transforms for expression in reader.expressions.values()):
+            values = reader.evaluate(np.isin(np.arange(table.count), rows))
+        values = {key: value.take(rows) for key, value in values.items()}
+        extras = {what: value.take(rows) for what, value in extras.items()}
+
+    codings = {key: Coding.learn(value) for key, value in values.items()}
+    columns = {key: codings[key].encode(value, key, table) for key, value in values.items()}
+    y = _response(syntax.response, columns[syntax.response], codings[syntax.response])
+    contrasts = {key: value.factor.contrast for key, value in values.items() if value.factor}
+    names = (given if isinstance(given, str) else None for given in (weights, offset))
+    return Frame(
+        Recipe(formula, syntax.response, reader.expressions, codings, *names),
+        table.index if rows is None else table.index[rows],
+        table.count,
+        rows,
+        columns,
+        y,
+        extras["weights"].data if "weights" in extras else None,
+        extras["offset"].data if "offset" in extras else None,
+        build_parametric(syntax.parametric, columns, codings, contrasts),
+        tuple(_smooth(call, codings, scope) for call in syntax.smooths),
+        codings[syntax.response].levels[1]
+        if codings[syntax.response].levels
+        else reader.modelled_level,
+    )
+
+
+class _Reader:
+    """Evaluates every expression of the formula, as the kind of value that its place needs."""
+
+    def __init__(
+        self, syntax: Syntax, table: Table, scope: Mapping[str, Any], two_levels: bool
+    ) -> None:
+        self.syntax, self.table, self.column = syntax, table, column_reader(table, scope)
+        self._numeric = {key for call in syntax.smooths for key in call.predictors}
+        self._single = {syntax.response, *(key for call in syntax.smooths for key in call.keys)}
+        if not two_levels:
+            self._numeric.add(syntax.response)
+        self.modelled_level: bool | None = None
+        self.expressions = {}
+        for key, origin in syntax.origins.items():
+            try:
+                self.expressions[key] = Expression(key, table.names, scope, table.count)
+            except (NameError, ValueError) as error:
+                raise FormulaError(str(error), origin) from None
+
+    def evaluate(self, wanted: Array | None) -> dict[str, Values]:
+        return {key: self._evaluate(key, wanted) for key in self.expressions}
+
+    def _evaluate(self, key: str, wanted: Array | None) -> Values:
+        expression, origin = self.expressions[key], self.syntax.origins[key]
+        if expression.transforms and wanted is None:
+            wanted = np.ones(self.table.count, bool)
+        try:
+            values = evaluate(expression, self.column, self.table, wanted)
+        except PatsyError as error:
+            raise FormulaError(error.message, origin) from error
+        except ValueError as error:
+            raise FormulaError(str(error), origin) from None
+        except Exception as error:
+            raise FormulaError(f"{type(error).__name__}: {error}", origin) from error
+        if key in self._single and values.data.ndim > 1:
+            raise FormulaError(f"{key} has several columns, where one is needed", origin)
+        if key == self.syntax.response and values.is_boolean:
+            self.modelled_level = True
+            return as_numbers(values, key, self.table)
+        if key in self._numeric:
+            return as_numbers(values, key, self.table)
+        check_is_not_misread(values, key, self.table)
+        return values
+
+    def refuse_undefined(self, key: str, missing: Array) -> None:
+        """The log of a negative number is a fault in the formula, not a missing value."""
+        expression = self.expressions.get(key)
+        if expression is None or expression.is_column or expression.transforms:
+            return
+        for name in expression.columns:
+            missing = missing & ~read(self.column(name), str(name), self.table).missing()
+        faults: list[object] = []
+        if missing.any():
+            with np.errstate(
+                all="ignore", invalid="call", call=lambda *fault: faults.append(fault)
+            ):
+                expression.evaluate(self.column)
+        if faults:
+            raise ValueError(
+                f"{key} is undefined in {self.table.first_row(missing)}; use subset= to leave such "
+                "rows out"
+            )
+
+
+def _subset_mask(subset: Any, table: Table, scope: Mapping[str, Any]) -> Array | None:
+    if subset is None:
+        return None
+    if isinstance(subset, str):
+        try:
+            expression = Expression(subset, table.names, scope, table.count)
+            subset = expression.evaluate(column_reader(table, scope))
+        except (NameError, SyntaxError) as error:
+            raise ValueError(f"subset={subset!r} cannot be evaluated: {error}") from None
+    if not is_sequence(subset):
+        raise ValueError("subset must be one boolean a row, index labels, or a condition as text")
+    if (
+        pd.api.types.infer_dtype(subset) == "boolean"
+        or str(getattr(subset, "dtype", "")) == "Boolean"
+    ):
+        return read(table.as_column(subset, "subset"), "subset", table).data == 1
+    labels = pd.Index(subset)
+    if not labels.isin(table.index).all():
+        raise ValueError(f"subset names {labels[~labels.isin(table.index)][0]}, not in the index")
+    if labels.has_duplicates and table.index.is_unique:
+        raise ValueError("subset repeats a label; for a mask, give booleans")
+    return table.index.isin(labels)
+
+
+def _without_zero_weights(weights: Array, wanted: Array | None, table: Table) -> Array | None:
+    if table.count and weights.min() > 0:
+        return wanted
+    wanted = np.ones(table.count, bool) if wanted is None else wanted
+    if (negative := wanted & (weights < 0)).any():
+        raise ValueError(f"weights must not be negative, as in {table.first_row(negative)}")
+    return wanted & (weights != 0)
+
+
+def _usable_rows(
+    named: list[tuple[str, Values]], wanted: Array | None, missing: str, reader: _Reader
+) -> Array | None:
+    table = reader.table
+    incomplete = [(key, values) for key, values in named if not values.is_complete()]
+    if wanted is None and not incomplete and table.count:
+        return None
+    wanted = np.ones(table.count, bool) if wanted is None else wanted
+    usable, losses = wanted.copy(), []
+    for key, values in incomplete:
+        gaps = wanted & values.missing()
+        reader.refuse_undefined(key, gaps)
+        if missing == "raise" and gaps.any():
+            raise ValueError(f"{key} is missing in {table.first_row(gaps)}, and missing='raise'")
+        usable &= ~gaps
+        losses.append(f"{key} is missing in {gaps.sum()}")
+    rows = np.flatnonzero(usable)
+    if not len(rows):
+        terms = " + ".join(call.label for call in reader.syntax.smooths) or "the model"
+        reasons = f" ({', '.join(losses)})" if losses else ""
+        raise ValueError(
+            f"{terms} needs at least 3 rows, but 0 of {table.count} are usable{reasons}"
+        )
+    for key, values in incomplete:
+        if values.kind == "number":
+            refuse_infinite(values.data.take(rows, axis=-1), key, table, rows)
+    return None if len(rows) == table.count else rows
+
+
+def _response(key: str, column: Array, coding: Coding) -> Array:
+    if coding.kind == "date":
+        raise ValueError(f"the response {key} holds dates; subtract an origin from it")
+    if coding.kind == "category" and len(coding.levels) != 2:
+        shown = ", ".join(map(repr, coding.levels[:6]))
+        raise ValueError(
+            f"a binomial response needs 2 levels; {key} has {len(coding.levels)}: {shown}"
+        )
+    return column.astype(float, copy=False)
+
+
+def _smooth(call: SmoothCall, codings: dict[str, Coding], scope: Mapping[str, Any]) -> Smooth[Any]:
+    margins = [codings[key] for key in call.predictors]
+    try:
+        options = {
+            name: text if name == "by" else _in_days(name, evaluate_option(text, scope), margins)
+            for name, text in call.options.items()
+        }
+        smooth = Smooth(call.label, CONSTRUCTORS[call.function](*call.predictors, **options))
+    except Exception as error:
+        raise FormulaError(f"{call.label}: {error}", call.origin) from None
+    levels = codings[call.options["by"]].levels if "by" in call.options else ()
+    return replace(smooth, levels=tuple(map(str, levels)), written=tuple(call.options))
+
+
+def _in_days(name: str, value: Any, margins: list[Coding]) -> Any:
+    if name not in ("h", "period", "knots") or all(coding.kind == "number" for coding in margins):
+        return value if name not in ("h", "period") else margins[0].length(value, name)
+    if name == "knots" and len(margins) == 1:
+        return margins[0].places(value)
+    values = list(value) if is_sequence(value) else [value] * len(margins)
+    if len(values) != len(margins):
+        return value
+    if name == "knots":
+        return [coding.places(knots) for coding, knots in zip(margins, values)]
+    return [coding.length(length, name) for coding, length in zip(margins, values)]

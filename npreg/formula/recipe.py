@@ -1,0 +1,125 @@
+"""Applying a learned formula to new data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from npreg.arrays import Array, Columns
+from npreg.formula.coding import Coding
+from npreg.formula.expression import Expression
+from npreg.formula.table import Table
+from npreg.formula.values import Values, as_numbers, read
+
+
+class NewRows(NamedTuple):
+    table: Table
+    complete: Array  # the positions of the rows that have every value
+    columns: Columns  # on those rows
+
+
+def evaluate(
+    expression: Expression,
+    column: Callable[[Any], Any],
+    table: Table,
+    learn_from: Array | None = None,
+) -> Values:
+    if expression.is_column:
+        return read(expression.evaluate(column), expression.code, table)
+    try:
+        with np.errstate(all="ignore"):
+            result = expression.evaluate(column, learn_from)
+    except (TypeError, ValueError):
+        for name in expression.columns:
+            as_numbers(read(column(name), str(name), table), str(name), table)
+        raise
+    values = read(result, expression.code, table)
+    if values.is_boolean and not any(word in expression.code for word in ("na(", "nan(", "null(")):
+        # NaN > 3 is False to numpy, but the row is missing.
+        for name in expression.columns:
+            values.data[np.asarray(pd.isna(column(name))).reshape(table.count, -1).any(axis=1)] = -1
+    return values
+
+
+def refuse_infinite(column: Array, name: str, table: Table, rows: Array | None = None) -> None:
+    infinite = np.atleast_2d(np.isinf(column)).any(axis=0)
+    if infinite.any():
+        first = np.argmax(infinite)
+        raise ValueError(
+            f"{name} is infinite in {table.row_name(first if rows is None else rows[first])}"
+        )
+
+
+def per_row(given: Any, what: str, table: Table) -> Array:
+    """Weights or an offset, from a column's name or from one value a row."""
+    if isinstance(given, str):
+        if given not in table:
+            raise ValueError(f"the data have no column {given!r}, named as {what}")
+        given, what = table[given], f"{what} ({given})"
+    values = as_numbers(read(table.as_column(given, what), what, table), what, table)
+    if values.kind != "number" or values.data.ndim != 1:
+        raise ValueError(f"{what} must be one number a row")
+    return values.data
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    formula: str
+    response: str
+    expressions: Mapping[str, Expression]
+    codings: Mapping[str, Coding]
+    weights_column: str | None
+    offset_column: str | None
+
+    def apply(self, data: Any, keys: Iterable[str]) -> NewRows:
+        """Only `data` is read. A column named by an expression's own text stands for its value."""
+        table = data if isinstance(data, Table) else Table(data)
+        columns = {key: self._column(key, table, table.__getitem__) for key in dict.fromkeys(keys)}
+        missing = np.zeros(table.count, bool)
+        for key, column in columns.items():
+            refuse_infinite(column, key, table)
+            missing |= (
+                column < 0
+                if column.dtype.kind == "i"
+                else np.atleast_2d(np.isnan(column)).any(axis=0)
+            )
+        complete = np.flatnonzero(~missing)
+        return NewRows(table, complete, {k: c.take(complete, axis=-1) for k, c in columns.items()})
+
+    def _column(self, key: str, table: Table, column: Callable[[Any], Any]) -> Array:
+        expression = self.expressions[key]
+        absent = [name for name in expression.columns if name not in table]
+        stands_in = key in table and not expression.is_column
+        if absent and not stands_in:
+            raise ValueError(f"the new data have no column {absent[0]!r}")
+        try:
+            values = read(table[key], key, table) if absent else evaluate(expression, column, table)
+        except ValueError:
+            raise
+        except Exception as error:
+            raise ValueError(f"{key} cannot be evaluated on the new data: {error}") from error
+        return self.codings[key].encode(values, key, table)
+
+    def keys_using(self, name: str, keys: Iterable[str]) -> list[str]:
+        return [key for key in dict.fromkeys(keys) if name in self.expressions[key].columns]
+
+    def slope(self, key: str, name: str, rows: NewRows) -> Array:
+        """The derivative of an expression in one of its columns, by a central difference."""
+        table = rows.table
+        x = per_row(name, name, table)
+        step = 1e-5 * np.where(x == 0, 1, np.abs(x))
+
+        def at(moved: Array) -> Array:
+            series = pd.Series(moved, index=table.index)
+            return self._column(key, table, lambda other: series if other == name else table[other])
+
+        return ((at(x + step) - at(x - step)) / (2 * step)).take(rows.complete, axis=-1)
+
+    def display_name(self, key: str) -> str:
+        """The column's own name, where the expression is just Q('...')."""
+        expression = self.expressions[key]
+        return str(expression.columns[0]) if expression.is_column else key

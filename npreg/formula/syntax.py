@@ -1,0 +1,193 @@
+"""Parsing a formula, and finding its smooth terms from the syntax alone."""
+
+import ast
+import difflib
+import inspect
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from patsy import ModelDesc, Origin, PatsyError
+
+from npreg.terms import constructors
+
+CONSTRUCTORS: dict[str, Callable[..., Any]] = {
+    "s": constructors.s,
+    "te": constructors.te,
+    "lo": constructors.lo,
+    "kern": constructors.kern,
+}
+
+_R_OPTIONS = {
+    "k": "write K=",
+    "sp": "write lam=",
+    "m": "write degree= for the basis and p= for the penalty",
+    "bs": "write degree=3 for a cubic spline, or period= for a cyclic one",
+    "fx": "write lam=0 for an unpenalised fit",
+    "method": "write select=",
+    "family": "write robust=3 for R's family='symmetric'",
+    "surface": "write exact=True",
+    "f": "write span=",
+    "frac": "write span=",
+    "iter": "write robust=",
+    "bw": "write h=",
+    "bandwidth": "write h=",
+    "by": "by= is for s() and te()",
+}
+
+
+class FormulaError(PatsyError, ValueError):
+    """A fault in a formula or in the value of an option."""
+
+
+class SmoothCall(NamedTuple):
+    function: str
+    predictors: tuple[str, ...]
+    options: dict[str, str]  # the text of each, by= included
+    origin: Origin
+    label: str = ""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.predictors + ((self.options["by"],) if "by" in self.options else ())
+
+
+class Syntax(NamedTuple):
+    response: str
+    parametric: list[tuple[str, ...]]  # the factors of each term; the intercept has none
+    smooths: list[SmoothCall]
+    origins: dict[str, Origin]  # where each expression stands
+
+
+def parse(formula: str) -> Syntax:
+    if not isinstance(formula, str):
+        raise FormulaError(f"the formula must be a string, such as 'y ~ s(x)', not {formula!r:.60}")
+    return _parse(formula)
+
+
+@lru_cache(maxsize=256)
+def _parse(formula: str) -> Syntax:
+    formula = re.sub(r"""("[^"]*"|'[^']*')|`([^`]+)`""", lambda m: m[1] or f"Q({m[2]!r})", formula)
+    whole = Origin(formula, 0, len(formula))
+    if re.search(r"(^|[^\w'\"])lambda\s*=", formula):
+        raise FormulaError("lambda is a keyword in Python: write lam=", whole)
+    try:
+        description = ModelDesc.from_formula(formula)
+    except (SyntaxError, AssertionError, StopIteration) as error:
+        raise FormulaError(f"this formula cannot be read: {error}", whole) from None
+    left = description.lhs_termlist
+    if len(left) != 1 or len(left[0].factors) != 1:
+        raise FormulaError(
+            "a formula needs one response before '~', as in 'y ~ s(x)'. For arithmetic write "
+            "I(a + b); for counts of successes, model the proportion with weights=trials",
+            whole,
+        )
+    response = left[0].factors[0]
+    _check_expression(_tree(response), response.origin)
+    origins = {response.code: response.origin}
+    parametric, smooths = [], []
+    for term in description.rhs_termlist:
+        for factor in term.factors:
+            tree = _tree(factor)
+            if not isinstance(tree, ast.Call) or _smooth_name(tree) is None:
+                _check_expression(tree, factor.origin)
+                origins.setdefault(factor.code, factor.origin)
+                continue
+            if len(term.factors) > 1:
+                raise FormulaError(
+                    "a smooth term cannot enter an interaction: write s(x, by=g) for a curve in "
+                    "each group, or te(x, z) for a surface",
+                    factor.origin,
+                )
+            smooths.append(_smooth_call(tree, factor.origin))
+            origins = dict.fromkeys(smooths[-1].keys, factor.origin) | origins
+            break
+        else:
+            parametric.append(tuple(factor.code for factor in term.factors))
+    if not parametric and not smooths:
+        raise FormulaError("the formula has no terms", whole)
+    return Syntax(response.code, parametric, _labelled(smooths), origins)
+
+
+def _tree(factor: Any) -> ast.expr:
+    if factor.code == ".":
+        raise FormulaError(
+            "'.' is not expanded: name each term, as in 'y ~ s(a) + b'", factor.origin
+        )
+    try:
+        return ast.parse(factor.code, mode="eval").body
+    except SyntaxError as error:
+        raise FormulaError(
+            f"this is not a Python expression ({error.msg}). A column whose name has spaces or "
+            "signs is written Q('its name')",
+            factor.origin,
+        ) from None
+
+
+def _smooth_name(call: ast.Call) -> str | None:
+    name = ast.unparse(call.func).removeprefix("npreg.")
+    return name if name in CONSTRUCTORS else None
+
+
+def _check_expression(tree: ast.expr, origin: Origin) -> None:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            raise FormulaError("'^' is not a power in Python: write I(x**2)", origin)
+        if isinstance(node, ast.Call) and _smooth_name(node):
+            raise FormulaError("a smooth must be a term of its own, to the right of '~'", origin)
+
+
+@cache
+def _option_names(function: str) -> list[str]:
+    parameters = inspect.signature(CONSTRUCTORS[function]).parameters.values()
+    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
+
+
+def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
+    function = str(_smooth_name(call))
+    known = _option_names(function)
+    for keyword in call.keywords:
+        if keyword.arg not in known:
+            close = difflib.get_close_matches(keyword.arg or "", known, 1)
+            hint = f"did you mean {close[0]}=?" if close else f"it takes {', '.join(known)}"
+            hint = _R_OPTIONS.get(keyword.arg or "", hint)
+            raise FormulaError(f"{function}() has no option {keyword.arg}=; {hint}", origin)
+    predictors = tuple(map(ast.unparse, call.args))
+    if any(isinstance(argument, ast.Constant | ast.Starred) for argument in call.args):
+        raise FormulaError(
+            f"{function}() takes predictors, unquoted, and then options by name, as in "
+            f"{function}(x, {known[0]}=...). Write Q('a name') for a column with an odd name",
+            origin,
+        )
+    if not predictors or len(set(predictors)) < len(predictors):
+        raise FormulaError(f"{function}() needs its predictors, each once", origin)
+    if function == "s" and len(predictors) > 1:
+        raise FormulaError(f"s() takes one predictor: write te({', '.join(predictors)})", origin)
+    for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
+        _check_expression(argument, origin)
+    options = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
+    if options.get("by") == "None":
+        del options["by"]
+    return SmoothCall(function, predictors, options, origin)
+
+
+def _labelled(calls: list[SmoothCall]) -> list[SmoothCall]:
+    """Labels leave the options out, except those needed to tell two terms apart."""
+
+    def label(call: SmoothCall, shown: set[str]) -> str:
+        options = [f"{name}={text}" for name, text in call.options.items() if name in shown]
+        return f"{call.function}({', '.join([*call.predictors, *options])})"
+
+    labelled = []
+    for call in calls:
+        twins = [other for other in calls if label(other, set()) == label(call, set())]
+        names = {name for twin in twins for name in twin.options}
+        differing = {name for name in names if len({t.options.get(name) for t in twins}) > 1}
+        for shown in (differing & {"by", "period"}, differing):
+            if len({label(twin, shown) for twin in twins}) == len(twins):
+                labelled.append(call._replace(label=label(call, shown)))
+                break
+        else:
+            raise FormulaError("this term appears twice", call.origin)
+    return labelled

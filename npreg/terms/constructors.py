@@ -1,0 +1,317 @@
+"""s, te, lo and kern: the functions that a formula calls, which validate and document its terms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npreg import limits
+from npreg.local.kernels import KERNELS
+from npreg.splines.basis import checked_knots
+from npreg.terms import validation as check
+from npreg.terms.options import LocalOptions, SplineOptions
+
+
+def s(
+    x: str,
+    *,
+    K: int | None = None,
+    degree: int = 1,
+    p: int = 2,
+    knots: Any = "uniform",
+    lam: Any = None,
+    df: float | None = None,
+    select: str = "reml",
+    log_lam: Any = None,
+    period: Any = None,
+    by: str | None = None,
+) -> SplineOptions:
+    """A penalised spline term. Write it in a formula; it needs no import.
+
+    The fit minimises RSS + lam * the integral of the squared p-th derivative, in the units of x
+    (days, for times). Beyond its knots the curve continues linearly.
+
+    Parameters
+    ----------
+    x : expression
+        The predictor: numbers, dates or durations.
+    K : int, optional
+        The number of basis functions. By default it grows until it no longer limits the fit.
+    degree : {1, 2, 3}
+        1 is piecewise linear, with a finite-difference penalty. 2 and 3 are B-splines with the
+        exact integral (O'Sullivan 1986).
+    p : int
+        The derivative that is penalised; at most `degree` for B-splines.
+    knots : {"uniform", "quantile"} or array_like
+        Evenly spaced from the least x to the greatest, quantiles of the distinct x, or the knots
+        themselves, which must cover the data.
+    lam : float, optional
+        Hold the smoothing parameter; 0 is the unpenalised fit. With a factor as `by`, one value
+        or one for each level.
+    df : float, optional
+        Hold the trace of the term's smoother, its constant included: 2 is a straight line.
+    select : {"reml", "gcv", "cv", "aicc"}
+        How to choose `lam`. One term's choice holds for the whole model.
+    log_lam : array_like, optional
+        Search only these values of log(lam).
+    period : float or Timedelta, optional
+        Make the curve cyclic. A number counts days if x is a time.
+    by : expression, optional
+        A factor gives a curve and a `lam` for each level; a number multiplies the curve.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> mcycle = npreg.datasets.load("mcycle")
+    >>> round(npreg.smooth("accel ~ s(times, K=40, select='gcv')", mcycle).fit().edf, 2)
+    12.32
+    """
+    return _spline((x,), K, degree, p, [knots], lam, df, select, log_lam, period, by)
+
+
+def te(
+    *x: str,
+    K: Any = None,
+    degree: Any = 3,
+    p: Any = 2,
+    knots: Any = "uniform",
+    lam: Any = None,
+    df: float | None = None,
+    select: str = "reml",
+    log_lam: Any = None,
+    period: Any = None,
+    by: str | None = None,
+) -> SplineOptions:
+    """A tensor product of spline bases, with one smoothing parameter a margin (Wood 2006).
+
+    The fit does not depend on the units of any predictor.
+
+    Parameters
+    ----------
+    *x : expression
+        Two or more predictors.
+    K, degree, p, knots, lam, period
+        As for `s`: one value, or a list with one for each predictor.
+    df, select, log_lam, by
+        As for `s`.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> ethanol = npreg.datasets.load("ethanol")
+    >>> list(npreg.smooth("NOx ~ te(C, E)", ethanol).fit().lam.index)
+    ['te(C, E)[C]', 'te(C, E)[E]']
+    """
+    if len(x) < 2:
+        raise ValueError("te() takes two or more predictors; use s() for one")
+    if check.is_sequence(knots) and not any(np.ndim(k) or isinstance(k, str) for k in knots):
+        knots = [knots] * len(x)
+    return _spline(x, K, degree, p, knots, lam, df, select, log_lam, period, by)
+
+
+def lo(
+    *x: str,
+    span: float | None = None,
+    degree: int = 1,
+    kernel: str = "tricube",
+    robust: int = 0,
+    normalize: bool = True,
+    df: float | None = None,
+    select: str = "cv",
+    exact: bool = False,
+) -> LocalOptions:
+    """A nearest-neighbour local polynomial: loess (Cleveland and Devlin 1988).
+
+    Parameters
+    ----------
+    *x : expression
+        One or more predictors.
+    span : float, optional
+        The share of the rows in each neighbourhood; above 1, all of them, more evenly weighted.
+        By default it is selected.
+    degree : {0, 1, 2, 3}
+        Of the local polynomial. R's default is 2.
+    kernel : str
+        rectangular, triangular, epanechnikov, biweight, triweight, tricube or gaussian.
+    robust : int
+        The number of bisquare re-fits (Cleveland 1979). R's ``family="symmetric"`` is 3.
+    normalize : bool
+        Scale several predictors by their 10% trimmed standard deviations.
+    df : float, optional
+        Choose the span that gives this trace of the smoother.
+    select : {"cv", "gcv", "aicc"}
+        How to choose the span.
+    exact : bool
+        Do not approximate beyond 5,000 rows. The time then grows as n squared.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> air = npreg.datasets.load("airquality")
+    >>> round(npreg.smooth("Ozone ~ lo(Wind, Temp, span=0.3)", air).fit().edf, 4)
+    16.1517
+    """
+    check.at_most_one(span=span, df=df)
+    return LocalOptions(
+        _local_predictors(x),
+        nearest=True,
+        width=None if span is None else np.array([check.positive("span", span)]),
+        degree=check.whole("degree", degree, 0, 3),
+        kernels=(check.one_of("kernel", kernel, list(KERNELS)),) * len(x),
+        df=None if df is None else check.positive("df", df),
+        select=check.one_of("select", select, ["cv", "gcv", "aicc"]),
+        exact=check.flag("exact", exact),
+        robust=check.whole("robust (the number of re-fits; R uses 3)", robust, 0, 100),
+        normalize=check.flag("normalize", normalize),
+    )
+
+
+def kern(
+    *x: str,
+    h: Any = None,
+    degree: int = 1,
+    kernel: str | Sequence[str] = "gaussian",
+    df: float | None = None,
+    select: str = "cv",
+    exact: bool = False,
+) -> LocalOptions:
+    """A local polynomial with a fixed bandwidth and a product kernel (Fan and Gijbels 1996).
+
+    Parameters
+    ----------
+    *x : expression
+        One or more predictors.
+    h : float, Timedelta or a list of them, optional
+        The Gaussian's standard deviation, or the half-width of a bounded kernel, whose weight is 0
+        at exactly h. A number counts days if x is a time. By default it is selected.
+    degree : {0, 1, 2, 3}
+        Of the local polynomial; 0 is the Nadaraya-Watson estimator.
+    kernel : str or list of str
+        As for `lo`: one, or one for each predictor.
+    df : float, optional
+        Choose the bandwidth that gives this trace of the smoother.
+    select : {"cv", "gcv", "aicc", "plugin"}
+        How to choose `h`. The plug-in (Ruppert, Sheather and Wand 1995) is for one predictor and
+        degree 1.
+    exact : bool
+        Do not approximate beyond 5,000 rows. The time then grows as n squared.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> fit = npreg.smooth("accel ~ kern(times)", npreg.datasets.load("mcycle")).fit()
+    >>> print(fit.bandwidth["times"].round(3))
+    1.476
+    """
+    check.at_most_one(h=h, df=df)
+    count = len(_local_predictors(x))
+    select = check.one_of("select", select, ["cv", "gcv", "aicc", "plugin"])
+    if select == "plugin" and (count, degree) != (1, 1):
+        raise ValueError("select='plugin' is for one predictor and degree=1; use 'cv'")
+    if h is not None:
+        h = np.array(check.for_each("h", h, count, lambda v: check.positive("h", v)))
+    return LocalOptions(
+        x,
+        nearest=False,
+        width=h,
+        degree=check.whole("degree", degree, 0, 3),
+        kernels=check.for_each(
+            "kernel", kernel, count, lambda v: check.one_of("kernel", v, list(KERNELS))
+        ),
+        df=None if df is None else check.positive("df", df),
+        select=select,
+        exact=check.flag("exact", exact),
+    )
+
+
+def _local_predictors(x: tuple[str, ...]) -> tuple[str, ...]:
+    if not 1 <= len(x) <= limits.MAX_LOCAL_PREDICTORS:
+        raise ValueError(
+            f"a local term takes 1 to {limits.MAX_LOCAL_PREDICTORS} predictors (the limit), not "
+            f"{len(x)}; use several terms"
+        )
+    return x
+
+
+def _spline(
+    x: tuple[str, ...],
+    K: Any,
+    degree: Any,
+    p: Any,
+    knots: Any,
+    lam: Any,
+    df: Any,
+    select: Any,
+    log_lam: Any,
+    period: Any,
+    by: str | None,
+) -> SplineOptions:
+    check.at_most_one(lam=lam, df=df, log_lam=log_lam)
+    count = len(x)
+    if lam is not None:
+        lam = np.array([check.positive("lam", v, True) for v in check.numbers("lam", lam).tolist()])
+    if log_lam is not None:
+        if check.is_sequence(log_lam) and len(log_lam) > limits.MAX_GRID_POINTS:
+            raise ValueError(f"log_lam is past the limit of {limits.MAX_GRID_POINTS:,} values")
+        log_lam = np.unique(check.numbers("log_lam", log_lam))
+        if np.abs(log_lam).max() > 500:
+            raise ValueError("log_lam holds natural logarithms, which must lie within 500 of 0")
+    options = SplineOptions(
+        x,
+        K=check.for_each("K", K, count, _basis_size),
+        degree=check.for_each("degree", degree, count, lambda v: check.whole("degree", v, 1, 3)),
+        p=check.for_each("p", p, count, lambda v: check.whole("p", v, 0, limits.MAX_PENALTY_ORDER)),
+        knots=check.for_each("knots", knots, count, _knot_rule),
+        period=check.for_each(
+            "period", period, count, lambda v: None if v is None else check.positive("period", v)
+        ),
+        lam=lam,
+        df=None if df is None else check.positive("df", df),
+        select=check.one_of("select", select, ["reml", "gcv", "cv", "aicc"]),
+        log_lam=log_lam,
+        by=by,
+    )
+    sizes = list(
+        map(_check_margin, options.K, options.degree, options.p, options.knots, options.period)
+    )
+    if count > 1 and math.prod(sizes) > limits.MAX_DENSE_COEFFICIENTS:
+        raise ValueError(
+            f"this tensor product has {math.prod(sizes):,} coefficients, past the limit of "
+            f"{limits.MAX_DENSE_COEFFICIENTS:,}; lower K, or use lo() or kern()"
+        )
+    return options
+
+
+def _basis_size(K: Any) -> int | None:
+    most = limits.MAX_BANDED_COEFFICIENTS
+    if isinstance(K, int | float) and most < K:
+        raise ValueError(f"K={K:g} is past the limit of {most:,}; leave K out, and it is chosen")
+    return None if K is None else check.whole("K", K, 2, most)
+
+
+def _knot_rule(knots: Any) -> Any:
+    if isinstance(knots, str):
+        return check.one_of("knots", knots, ["uniform", "quantile"])
+    values = checked_knots(knots)
+    _basis_size(len(values))
+    return values
+
+
+def _check_margin(K: int | None, degree: int, p: int, knots: Any, period: float | None) -> int:
+    """Returns the least number of basis functions that the margin will have."""
+    if 1 < degree < p:
+        raise ValueError(f"a spline of degree {degree} has no derivative p={p}; lower p")
+    least = max(degree, p) + 1
+    if not isinstance(knots, str):
+        size = len(knots) + degree - 1
+        if period is not None:
+            if np.ptp(knots) > period * (1 + 1e-9):
+                raise ValueError("the knots must lie within one period")
+            size = len(knots) - int(np.ptp(knots) > period * (1 - 1e-9))
+        if K not in (None, size):
+            raise ValueError(f"these knots give {size} basis functions, not K={K}; leave K out")
+        K = size
+    if K is not None and least > K:
+        raise ValueError(f"degree={degree} and p={p} need K of at least {least}, not {K}")
+    return K or least

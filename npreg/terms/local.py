@@ -1,0 +1,87 @@
+"""A lo or kern term on its data. In an additive model its polynomial part joins the design."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from npreg.arrays import Array, Columns
+from npreg.local.neighbourhoods import FixedBandwidth, NearestNeighbours, neighbour_count
+from npreg.local.polynomial import Derivative, LocalPolynomial, monomials
+from npreg.local.predictors import Predictors
+from npreg.splines.rows import Rows
+from npreg.terms.options import LocalOptions, Smooth
+from npreg.terms.query import Partial, Query
+from npreg.terms.spline import Frame
+
+
+class LocalTerm:
+    curves = 1
+    is_centred = True
+
+    def __init__(self, smooth: Smooth[LocalOptions], columns: Columns) -> None:
+        self.smooth, self.label, self.options = smooth, smooth.label, smooth.options
+        self.predictors = Predictors(tuple(columns[key] for key in smooth.keys))
+        self.size = self.curve_size = self.slots = self.options.coefficients
+        known, least = self.predictors, self.size + 2
+        for key, low, high in zip(smooth.keys, known.lower, known.upper):
+            if high - low <= 4 * np.spacing(max(abs(low), abs(high))):
+                raise ValueError(f"{self.label} needs at least 2 distinct values of {key}")
+        if known.count < least:
+            raise ValueError(f"{self.label} needs at least {least} rows, and has {known.count}")
+        span = self.options.width
+        if self.options.nearest and span is not None:
+            neighbours = neighbour_count(span[0], known.count)
+            if neighbours <= self.size:
+                raise ValueError(
+                    f"{self.label}: span={span[0]:g} holds {neighbours} of the {known.count} rows, "
+                    f"but this local polynomial needs at least {self.size + 1}. Use a span of at "
+                    f"least {math.ceil(1e4 * (self.size + 1) / known.count) / 1e4:g}."
+                )
+
+    def polynomial(self, width: Array) -> LocalPolynomial:
+        options = self.options
+        if options.nearest:
+            nearest = NearestNeighbours(options.kernels, float(width[0]), options.normalize)
+            return LocalPolynomial(self.predictors, nearest, options.degree)
+        fixed = FixedBandwidth(options.kernels, tuple(width.tolist()))
+        return LocalPolynomial(self.predictors, fixed, options.degree)
+
+    def points(self, query: Query) -> Array | None:
+        """None stands for the rows of the fit."""
+        return None if query.is_training else query.points(self.smooth.keys)
+
+    def derivative(self, query: Query) -> Derivative | None:
+        """The part of the query's derivative that concerns this term; None for the value."""
+        if query.is_value:
+            return None
+        keys = self.smooth.keys
+        own = [partial for partial in query.partials if partial.orders.keys() <= set(keys)]
+        orders = [[partial.orders.get(key, 0) for key in keys] for partial in own]
+        factors = [np.ones(query.count) if p.factor is None else p.factor for p in own]
+        return Derivative(
+            np.array(orders, np.int64).reshape(len(own), len(keys)),
+            np.array(factors, float).reshape(len(own), query.count),
+        )
+
+    def rows(self, query: Query, partial: Partial) -> Rows | None:
+        """The monomials that the local fit reproduces exactly."""
+        if not partial.orders.keys() <= set(self.smooth.keys):
+            return None
+        exponents = monomials(self.predictors.dimension, self.options.degree).exponents
+        values = np.ones((self.size, query.count))
+        for axis, (key, (mean, spread)) in enumerate(zip(self.smooth.keys, self._standardisation)):
+            x, order = (query.columns[key] - mean) / spread, partial.orders.get(key, 0)
+            for line, power in zip(values, exponents[:, axis].tolist()):
+                if power or order:
+                    line *= math.perm(power, order) / spread**order * x ** max(power - order, 0)
+        return Rows.dense(values if partial.factor is None else values * partial.factor)
+
+    @cached_property
+    def _standardisation(self) -> list[tuple[float, float]]:
+        return [(column.mean(), column.std()) for column in self.predictors.columns]
+
+    @cached_property
+    def frame(self) -> Frame:
+        identity = np.eye(self.size)
+        return Frame(identity, np.zeros((0, self.size)), identity[0])

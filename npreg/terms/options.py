@@ -1,0 +1,84 @@
+"""The options of the smooth terms, frozen, with one entry for each predictor where they vary."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from npreg.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class SplineOptions:
+    predictors: tuple[str, ...]
+    K: tuple[int | None, ...]
+    degree: tuple[int, ...]
+    p: tuple[int, ...]
+    knots: tuple[str | Array, ...]
+    period: tuple[float | None, ...]
+    lam: Array | None
+    df: float | None
+    select: str
+    log_lam: Array | None
+    by: str | None
+
+    @property
+    def is_selected(self) -> bool:
+        return self.lam is None and self.df is None
+
+
+@dataclass(frozen=True, eq=False)
+class LocalOptions:
+    predictors: tuple[str, ...]
+    nearest: bool  # lo, as opposed to kern
+    width: Array | None  # the span, or the bandwidths
+    degree: int
+    kernels: tuple[str, ...]
+    df: float | None
+    select: str
+    exact: bool
+    robust: int = 0
+    normalize: bool = True
+    by: None = None
+
+    @property
+    def is_selected(self) -> bool:
+        return self.width is None and self.df is None
+
+    @property
+    def coefficients(self) -> int:
+        return math.comb(len(self.predictors) + self.degree, self.degree)
+
+
+Options = TypeVar("Options", SplineOptions, LocalOptions)
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Generic[Options]):
+    """A smooth term of a formula."""
+
+    label: str
+    options: Options
+    levels: tuple[str, ...] = ()  # of a factor given as by=
+    written: tuple[str, ...] = ()  # the options that the formula spells out
+
+    def with_options(self, **changes: Any) -> Smooth[Options]:
+        return replace(self, options=replace(self.options, **changes))
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        by = self.options.by
+        return self.options.predictors + (() if by is None else (by,))
+
+    @property
+    def curve_labels(self) -> list[str]:
+        """One for each level of a by= factor; otherwise the term's own."""
+        return [f"{self.label}[{self.options.by}={level}]" for level in self.levels] or [self.label]
+
+    def parameter_labels(self) -> list[str]:
+        """A name for each of the term's smoothing parameters."""
+        options = self.options
+        if len(options.predictors) == 1 or (isinstance(options, LocalOptions) and options.nearest):
+            return self.curve_labels
+        return [f"{curve}[{name}]" for curve in self.curve_labels for name in options.predictors]
