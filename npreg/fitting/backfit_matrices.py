@@ -1,0 +1,101 @@
+"""The exact smoother matrix of a backfitted model: O(n**3) for several local terms."""
+
+from functools import cached_property
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.fitting.backfit import Component
+from npreg.fitting.dense_block import DenseSmoother
+from npreg.fitting.smoother import Freedom, Noise
+from npreg.parallel import chunks, progress
+from npreg.terms.query import Query
+
+
+class BackfitMatrices:
+    """Terms join one at a time by the two-smoother formula (Hastie and Tibshirani 1990, 5.3)."""
+
+    def __init__(self, block: DenseSmoother, components: list[Component]) -> None:
+        self._block, self._components = block, components
+        self._weights = weights = block.working.weights
+        training = block.design.training
+        design = block.dense_rows(training)
+        solver = block.posterior.times(design.T * weights)
+        self._maps: list[Array] = []  # from y to each local term's fit
+        whole = np.empty(0)
+        for component in progress(components, len(components), "smoother matrix"):
+            own = component.rows(training)
+            if not self._maps:
+                # The block has low rank, so that Woodbury's identity spares a solve of order n.
+                smoothed = own @ design
+                own -= smoothed @ solver
+                inner = np.eye(len(solver)) - solver @ smoothed
+                added = own + smoothed @ np.linalg.solve(inner, solver @ own)
+            else:
+                overlap = own @ whole
+                added = np.linalg.solve(np.eye(len(own)) - overlap, own - overlap)
+            self._maps = [*(known - known @ added for known in self._maps), added]
+            local = sum(self._maps[1:], self._maps[0])
+            self._to_coefficients = solver - solver @ local
+            whole = design @ self._to_coefficients + local
+        self._design, self._whole = design, whole
+
+    @property
+    def leverage(self) -> Array:
+        return self._whole.diagonal().copy()
+
+    @cached_property
+    def reference_df(self) -> float:
+        squares = self._weights @ np.einsum(
+            "ij,ij,j->i", self._whole, self._whole, 1 / self._weights
+        )
+        return float(2 * self._whole.trace() - squares)
+
+    @cached_property
+    def curves(self) -> dict[str, Freedom]:
+        shares = np.einsum("ji,ij->j", self._to_coefficients, self._design)
+        traces = {c.term.label: m.trace() for c, m in zip(self._components, self._maps)}
+        curves = {}
+        for curve in self._block.coordinates.curves:
+            edf = float(shares[curve.place].sum() + traces.get(curve.label, 0))
+            alone = self._block.curves[curve.label]
+            curves[curve.label] = Freedom(edf, edf + alone.reference - alone.edf)
+        return curves
+
+    def rows(self, query: Query) -> Array:
+        if query.is_training and query.is_value and query.part is None:
+            return self._whole.copy()
+        rows = self._block.dense_rows(query) @ self._to_coefficients
+        for component, own_map in zip(self._components, self._maps):
+            if component.concerns(query):
+                own = component.rows(query)
+                rows += own + own @ (own_map - self._whole)
+        return rows
+
+    def _variances(self, noise: Noise) -> Array:
+        return noise.scale / self._weights if noise.variances is None else noise.variances
+
+    def _prior_share(self, combinations: Array, noise: Noise) -> Array:
+        """Times the transposed combinations, the splines' expected squared bias."""
+        transformed = combinations @ self._block.coordinates.transform
+        back = self._block.fit.shrinkage @ self._block.coordinates.transform.T
+        return noise.scale * noise.bayesian * transformed @ back
+
+    def variance(self, query: Query, noise: Noise) -> Array:
+        variances = []
+        for chunk in chunks(query.count, 2000):
+            part = query.take(chunk)
+            design = self._block.dense_rows(part)
+            bias = np.einsum("ij,ij->i", self._prior_share(design, noise), design)
+            variances.append(self.rows(part) ** 2 @ self._variances(noise) + bias)
+        return np.concatenate(variances)
+
+    def _covariance(self, rows: Array, combinations: Array, noise: Noise) -> Array:
+        bias = self._prior_share(combinations, noise) @ combinations.T
+        return (rows * self._variances(noise)) @ rows.T + bias
+
+    def covariance(self, query: Query, noise: Noise) -> Array:
+        return self._covariance(self.rows(query), self._block.dense_rows(query), noise)
+
+    def coefficient_covariance(self, combinations: Array, noise: Noise) -> Array:
+        return self._covariance(combinations @ self._to_coefficients, combinations, noise)

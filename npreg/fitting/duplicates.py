@@ -1,0 +1,51 @@
+"""Copied rows look like noise-free replicates, and would drive any criterion to interpolation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.fitting.problem import Problem
+
+_MOST_ROWS_CHECKED = 100_000
+
+
+def without_copies(problem: Problem) -> Problem | None:
+    """The problem with each row once, at its total weight, if many rows are exact copies.
+
+    Rows that agree by chance, because x and y are both coarse, are left alone: there, each x
+    comes with several different y.
+    """
+    count = len(problem.y)
+    if problem.family or problem.timeline or not 20 <= count <= _MOST_ROWS_CHECKED:
+        return None
+    if _distinct(problem.y) > 0.75 * count:
+        return None
+    keys = [key for term in problem.smooths for key in term.keys]
+    keys += [key for term in problem.parametric.terms for key in term.keys]
+    places = np.zeros(count, np.uint64)
+    for key in keys:
+        for line in np.atleast_2d(problem.columns[key]):
+            places = _mixed(places, line)
+    rows = _mixed(places, problem.less_offset(problem.y))
+    distinct = _distinct(rows)
+    if not 10 <= distinct <= min(0.75 * count, 1.5 * _distinct(places)):
+        return None
+    _, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
+    return replace(
+        problem,
+        columns={key: column.take(first, axis=-1) for key, column in problem.columns.items()},
+        y=problem.y[first],
+        weights=np.bincount(copy_of, problem.weights),
+        offset=None if problem.offset is None else problem.offset[first],
+    )
+
+
+def _distinct(values: Array) -> int:
+    ordered = np.sort(values)
+    return 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+
+
+def _mixed(hashes: Array, values: Array) -> Array:
+    mixed = (hashes ^ (values + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed ^ (mixed >> np.uint64(29))

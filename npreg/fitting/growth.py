@@ -1,0 +1,117 @@
+"""Whether a spline's basis limits its fit, and how far to grow it if K was left open."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from npreg.fitting.lack_of_fit import LackOfFit, lack_of_fit
+from npreg.fitting.problem import Problem
+from npreg.fitting.smoother import Smoother
+from npreg.splines.basis import wrap
+from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.spline import default_size
+
+_LEFT_OVER = 1e-3  # the p-value below which the residuals still hold signal
+_MOST_BANDED, _MOST_DENSE = 50_000, 1_000
+
+
+class BasisCheck(NamedTuple):
+    size: int
+    edf: float
+    crowding: float  # the edf over what the basis can give without limiting the fit
+    left_over: LackOfFit
+
+    @property
+    def has_signal_left(self) -> bool:
+        return self.left_over.pvalue < _LEFT_OVER
+
+
+def sizes(options: SplineOptions) -> list[int]:
+    """K for each margin."""
+    return [
+        options.K[m] or default_size(options, m)
+        if isinstance(knots, str)
+        else len(knots) - 1 + (0 if options.period[m] else options.degree[m])
+        for m, knots in enumerate(options.knots)
+    ]
+
+
+def check_basis(term: Smooth[SplineOptions], problem: Problem, smoother: Smoother) -> BasisCheck:
+    assert smoother.block is not None
+    options, working = term.options, smoother.working
+    edf = 1 + max(smoother.block.curves[label].edf for label in term.curve_labels)
+    residuals = working.response - smoother.fitted
+    scores = working.whiten(residuals) * np.sqrt(working.weights)
+    if np.abs(residuals).max() <= 1e-6 * np.ptp(working.response) + 1e-13 * abs(working.mean):
+        scores = 0 * scores
+    # Straight pieces need more knots than cubics for each degree of freedom.
+    room = math.prod(k * (0.3 if d == 1 else 0.6) for k, d in zip(sizes(options), options.degree))
+    left_over = lack_of_fit(term, problem.columns, scores)
+    return BasisCheck(math.prod(sizes(options)), edf, edf / room, left_over)
+
+
+def can_grow(term: Smooth[SplineOptions]) -> bool:
+    options = term.options
+    is_open = any(k is None and isinstance(rule, str) for k, rule in zip(options.K, options.knots))
+    return is_open and (options.lam is None or bool(options.lam.all()))
+
+
+def has_room(term: Smooth[SplineOptions], problem: Problem, check: BasisCheck) -> bool:
+    """Whether the predictors have enough distinct values for a larger basis to matter."""
+    distinct = math.prod(len(np.unique(problem.columns[key])) for key in term.options.predictors)
+    return distinct > 1.2 * check.size
+
+
+def first_size(term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
+    """A basis with room for a df that is asked for."""
+    options = term.options
+    if options.df is None or not can_grow(term):
+        return term
+    wanted = math.ceil((2 * options.df) ** (1 / len(options.K)))
+    return term.with_options(
+        K=tuple(k or max(s, wanted) for k, s in zip(options.K, sizes(options)))
+    )
+
+
+def grown(
+    written: Smooth[SplineOptions],
+    current: Smooth[SplineOptions],
+    check: BasisCheck,
+    problem: Problem,
+    is_banded: bool,
+) -> Smooth[SplineOptions] | None:
+    """The term with a larger basis, or None if it needs none or can have none."""
+    options = current.options
+    has_signal_left = check.has_signal_left and options.is_selected
+    if check.crowding <= 1 and not has_signal_left:
+        return None
+    margins = len(options.K)
+    most = (
+        _MOST_BANDED
+        if is_banded
+        else _MOST_DENSE / max(1, len(current.levels), len(problem.splines) / 2)
+    )
+    most = max(4, int(most ** (1 / margins)))
+    new_sizes, rules = sizes(options), list(options.knots)
+    for m, key in enumerate(options.predictors):
+        if written.options.K[m] is not None or not isinstance(rules[m], str):
+            continue
+        x, period = problem.columns[key], options.period[m]
+        x = wrap(x, x.min(), period) if period else x
+        distinct = len(np.unique(x))
+        wanted = new_sizes[m] * max(2, 1.7 * check.crowding) ** (1 / margins)
+        if has_signal_left and rules[m] == "uniform":
+            resolving = 1.5 * np.ptp(x) / check.left_over.widths[m]
+            wanted = max(wanted, resolving)
+            if resolving > min(most, 2 * distinct) and "knots" not in written.written:
+                # Even knots cannot reach into the bulk of so skewed a predictor.
+                rules[m], wanted = "quantile", new_sizes[m]
+        new_sizes[m] = max(
+            new_sizes[m],
+            math.ceil(min(wanted, most, 2 * distinct if is_banded else distinct) - 1e-6),
+        )
+    if new_sizes == sizes(options) and all(a is b for a, b in zip(rules, options.knots)):
+        return None
+    kept = (k if isinstance(rule, str) else None for k, rule in zip(new_sizes, rules))
+    return current.with_options(K=tuple(kept), knots=tuple(rules))

@@ -1,0 +1,68 @@
+"""The loops around a weighted fit: none, robustness weights, AR(1) errors or IRLS."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.fitting.criteria import Criterion
+from npreg.fitting.dense_block import DenseBlock
+from npreg.fitting.irls import irls
+from npreg.fitting.problem import Problem, Working
+from npreg.fitting.search import Choice, minimise
+from npreg.fitting.smoother import Fitter, Outcome, Smoother
+from npreg.parallel import progress
+
+
+def iterate(problem: Problem, fitter: Fitter, criterion: Criterion) -> Outcome:
+    if problem.family is not None:
+        return irls(problem, fitter, criterion)
+    if problem.timeline is not None and problem.rho is None:
+        assert isinstance(fitter, DenseBlock)
+        problem = replace(problem, rho=_estimate_rho(problem, fitter))
+    working = problem.working(problem.weights, problem.less_offset(problem.y))
+    choice = fitter.choose(working, criterion)
+    if not problem.robust_passes:
+        return Outcome(problem, choice, fitter.smoother(working, choice))
+    if any(term.options.is_selected for term in problem.smooths):
+        for _ in range(2):
+            choice = fitter.choose(_robust_fit(problem, fitter, working, choice).working, criterion)
+    return Outcome(problem, choice, _robust_fit(problem, fitter, working, choice))
+
+
+def _robust_fit(problem: Problem, fitter: Fitter, working: Working, choice: Choice) -> Smoother:
+    """Bisquare re-fits (Cleveland 1979). The last checks its approximation afresh."""
+    smoother = fitter.smoother(working, choice)
+    y, passes = working.response, problem.robust_passes
+    negligible = 1e-7 * np.ptp(y) + 1e-14 * abs(working.mean)
+    for done in range(1, passes + 1):
+        sizes = np.abs(y - smoother.fitted)
+        limit = 6 * np.median(sizes)
+        if limit <= negligible:
+            return smoother if done < 3 else fitter.smoother(smoother.working, choice)
+        sizes /= limit
+        weights = np.maximum(1 - sizes * sizes, 0) ** 2
+        # As in R. The floor leaves a window of nothing but outliers its ordinary fit.
+        weights[sizes > 0.999], weights[sizes <= 0.001] = 1e-30, 1.0
+        reweighted = Working(weights * problem.weights, y)
+        smoother = fitter.smoother(reweighted, choice, smoother if done < passes else None)
+    return smoother
+
+
+def _estimate_rho(problem: Problem, block: DenseBlock) -> float:
+    """By REML, with the lambdas chosen anew at each rho."""
+    criterion, y = Criterion("reml", len(problem.y)), problem.less_offset(problem.y)
+
+    def evaluate(points: Array) -> tuple[Array, Array]:
+        losses = []
+        for rho in progress(np.tanh(points), len(points), "estimating rho"):
+            working = replace(problem, rho=float(rho)).working(problem.weights, y)
+            assert working.whitening is not None
+            loss = block.reml(working, block.choose(working, criterion))
+            losses.append(loss - 2 * np.log(working.whitening.own).sum())
+        return np.array(losses), np.zeros(len(points))
+
+    grid = np.array([-2.5, -0.6, 0.0, 0.5, 1.0, 1.6, 2.4, 3.8])
+    return float(np.tanh(minimise(evaluate, grid, 2e-3).optimum))

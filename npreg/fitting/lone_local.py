@@ -1,0 +1,132 @@
+"""A model whose only term is lo or kern: the local fit itself, with no backfitting."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.fitting.criteria import Criterion
+from npreg.fitting.problem import Working
+from npreg.fitting.search import Choice
+from npreg.fitting.smoother import Freedom, Noise, Smoother
+from npreg.fitting.widths import choose_width
+from npreg.local.approximation import promised_error
+from npreg.local.smoother import LocalSmoother
+from npreg.parallel import chunks, dot
+from npreg.terms.local import LocalTerm
+from npreg.terms.query import Query
+
+
+class LoneLocal:
+    def __init__(self, term: LocalTerm) -> None:
+        self.term = term
+
+    def choose(
+        self, working: Working, criterion: Criterion, previous: Choice | None = None
+    ) -> Choice:
+        return choose_width(self.term, working, criterion)
+
+    def smoother(
+        self, working: Working, choice: Choice, like: Smoother | None = None
+    ) -> LocalTermSmoother:
+        return LocalTermSmoother(self.term, working, choice.values[self.term.label], like)
+
+
+class LocalTermSmoother(Smoother):
+    def __init__(
+        self, term: LocalTerm, working: Working, width: Array, like: Smoother | None = None
+    ) -> None:
+        self.term, self.working = term, working
+        polynomial, approximation = term.polynomial(width), None
+        if isinstance(like, LocalTermSmoother) and like.local.polynomial == polynomial:
+            approximation = like.local.approximation
+        self.local = LocalSmoother(
+            polynomial,
+            working.weights,
+            working.response - working.mean,
+            term.options.exact,
+            approximation,
+        )
+
+    @cached_property
+    def fitted(self) -> Array:
+        return self.local.fitted + self.working.mean
+
+    @cached_property
+    def leverage(self) -> Array:
+        return self.local.influence * self.working.weights
+
+    @cached_property
+    def edf(self) -> float:
+        return dot(self.local.influence, self.working.weights)
+
+    @cached_property
+    def reference_df(self) -> float:
+        return 2 * self.edf - dot(self.local.variance(None, None), self.working.weights)
+
+    @property
+    def df_resid(self) -> float:
+        return len(self.working.weights) - self.reference_df
+
+    @property
+    def curves(self) -> dict[str, Freedom]:
+        return {self.term.label: Freedom(self.edf - 1, self.reference_df - 1)}
+
+    def leave_one_out(self) -> Array:
+        return self.local.leave_one_out()
+
+    def predict(self, query: Query, response: Array | None = None) -> Array:
+        centre = self.working.mean if response is None else response.mean()
+        y = self.local.y if response is None else response - centre
+        values = self.local.predict(y, self.term.points(query), self.term.derivative(query))[0]
+        if not query.is_value:
+            return values
+        if query.part is None:
+            return values + centre
+        weights = self.working.weights
+        return values - dot(self.local.predict(y)[0], weights) / self.working.total_weight
+
+    def lowered(self, query: Query) -> list[str]:
+        local, term = self.local, self.term
+        if query.is_training:
+            return [term.label] * local.lowered
+        return [term.label] * local.predict(local.y, term.points(query))[1]
+
+    def variance(self, query: Query, noise: Noise) -> Array:
+        at, derivative = self.term.points(query), self.term.derivative(query)
+        variances = self.local.variance(noise.variances, at, derivative)
+        return variances * noise.scale if noise.variances is None else variances
+
+    def covariance(self, query: Query, noise: Noise) -> Array:
+        from scipy import sparse
+
+        local, blocks = self.local, []
+        spread = np.sqrt(local.point_noise(noise.variances))
+        for block in chunks(query.count, 1 + 20_000_000 // len(spread)):
+            part = query.take(block)
+            at, derivative = part.points(self.term.smooth.keys), self.term.derivative(part)
+            blocks.append(local.polynomial.rows(local.points, at, derivative) * spread)
+            if block.stop - block.start < query.count:
+                blocks[-1] = sparse.csr_array(blocks[-1])
+        rows = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks)
+        products = rows @ rows.T if len(blocks) == 1 else (rows @ rows.T).toarray()
+        return products * (noise.scale if noise.variances is None else 1.0)
+
+    def rows(self, query: Query) -> Array:
+        return self.local.rows(self.term.points(query), self.term.derivative(query))
+
+    def transposed(self, loads: Array) -> Array:
+        return self.local.transposed(loads)
+
+    @property
+    def approximations(self) -> list[str]:
+        if self.local.approximation is None:
+            return []
+        bound = promised_error(self.term.predictors.dimension)
+        return [
+            f"{self.term.label} is approximated by cubic interpolation between local fits, refined "
+            f"until its checks came within {bound:.1%} of sd(y) of the exact fit. Write exact=True "
+            "in the term to turn that off."
+        ]
