@@ -1,0 +1,70 @@
+"""Nonparametric regression with formulas: penalised splines, loess, kernels and additive models.
+
+>>> import npreg
+>>> fit = npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle")).fit()
+>>> round(fit.rsquared, 1)
+0.8
+
+``help(npreg.s)``, and likewise `te`, `lo` and `kern`, describe the smooth terms.
+"""
+
+import importlib
+from typing import Any
+
+from npreg import datasets, theory
+from npreg.errors import (
+    ConvergenceWarning,
+    EmptyWindowWarning,
+    ExtrapolationWarning,
+    NpregWarning,
+    RankWarning,
+    SelectionWarning,
+    SeparationWarning,
+)
+from npreg.model import SmoothModel, load, smooth
+from npreg.plots.fits import plot_fits
+from npreg.results.bands import Prediction
+from npreg.results.comparison import anova
+from npreg.results.fitted_terms import FittedLocal, FittedSpline
+from npreg.results.results import SmoothResults
+from npreg.splines.basis import linear_basis
+from npreg.splines.inverse import qinv
+from npreg.splines.penalties import derivative_matrix
+from npreg.terms.constructors import kern, lo, s, te
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "EmptyWindowWarning",
+    "ExtrapolationWarning",
+    "FittedLocal",
+    "FittedSpline",
+    "NpregWarning",
+    "Prediction",
+    "RankWarning",
+    "SelectionWarning",
+    "SeparationWarning",
+    "SmoothModel",
+    "SmoothResults",
+    "anova",
+    "datasets",
+    "derivative_matrix",
+    "kern",
+    "linear_basis",
+    "lo",
+    "load",
+    "plot_fits",
+    "qinv",
+    "s",
+    "smooth",
+    "te",
+    "theory",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # scikit-learn is an optional extra, so its module loads on first use.
+    if name == "sklearn":
+        return importlib.import_module("npreg.sklearn")
+    raise AttributeError(f"module 'npreg' has no attribute {name!r}")

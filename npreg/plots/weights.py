@@ -1,0 +1,106 @@
+"""The weights behind the estimate at one point."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npreg.arrays import Array
+from npreg.plots import canvas
+from npreg.plots.fits import fitted_curve
+
+_MOST_MARKS = 3000
+
+
+def plot_weights(results: Any, at: Any, ax: Any) -> Any:
+    data = results.predictors
+    if not isinstance(at, Mapping | pd.DataFrame):
+        values = list(at) if pd.api.types.is_list_like(at) else [at]
+        if len(values) != data.shape[1]:
+            raise ValueError(f"at must be one point, with a value for each of {list(data)}")
+        at = dict(zip(data, values))
+    rows = results.smoother_matrix(at)
+    if len(rows) != 1 or np.isnan(rows).any():
+        raise ValueError("at must be one complete point, with data in its window")
+    term = next(iter(results.smooths.values()), None)
+    names = (
+        term.predictors if term else [name for name in data if not canvas.is_factor(data[name])][:1]
+    )
+    if not names:
+        raise ValueError("the model has no numeric predictor to draw the weights against")
+    figure, (ax,) = canvas.panels(1, ax)
+    x = canvas.coordinates(data[names[0]], ax.xaxis)
+    point = [_place(at[name], data[name]) if name in at else None for name in names]
+    shown = np.flatnonzero(np.abs(rows[0]) > 1e-4 * np.abs(rows[0]).max())
+    shown = shown[:: 1 + len(shown) // _MOST_MARKS]
+    if len(names) > 1:
+        y = canvas.coordinates(data[names[1]], ax.yaxis)
+        canvas.cloud(ax, x, y)
+        top = np.abs(rows[0]).max()
+        marks = ax.scatter(
+            x[shown],
+            y[shown],
+            36,
+            rows[0][shown],
+            cmap="RdBu_r",
+            vmin=-top,
+            vmax=top,
+            edgecolors="0.3",
+            linewidths=0.4,
+            zorder=2,
+        )
+        figure.colorbar(marks, ax=ax, label="weight in the estimate")
+        if None not in point[:2]:
+            ax.plot(*point[:2], "kx", markersize=10, markeredgewidth=2)
+        canvas.label_axes(ax, *(canvas.axis_name(data[name]) for name in names[:2]))
+        return figure
+
+    canvas.cloud(ax, x, results.endog.to_numpy())
+    canvas.label_axes(ax, canvas.axis_name(data[names[0]]), results.endog.name)
+    twin = ax.twinx()
+    twin.vlines(
+        x[shown], 0, rows[0][shown], color="C1", lw=1, alpha=0.6, label="weight of each row"
+    )
+    twin.axhline(0, color="C1", lw=0.6, alpha=0.6)
+    twin.set_ylabel("weight in the estimate")
+    twin.spines["top"].set_visible(False)
+    # The weights keep to a strip below the data.
+    low, high = ax.get_ylim()
+    ax.set_ylim(low - 0.4 * (high - low), high)
+    low, high = min(rows[0].min(), 0), rows[0].max()
+    twin.set_ylim(low - 0.1 * (high - low), low + 3.6 * (high - low))
+    twin.set_yticks([0, float(f"{high:.2g}")])
+    if data.shape[1] == 1 and not results.has_offset:
+        ax.plot(*fitted_curve(results, None), color=canvas.INK, label="fit")
+        if hasattr(term, "kernel_weights") and results.family is None and point[0] is not None:
+            line, values = _local_polynomial(results, term, at, x, point[0])
+            ax.plot(line, values, color=canvas.ACCENT, label="local polynomial", scaley=False)
+        if point[0] is not None:
+            ax.plot(point[0], results.predict(at).iloc[0], "o", color=canvas.ACCENT)
+    handles = ax.get_legend_handles_labels()[0] + twin.get_legend_handles_labels()[0]
+    ax.legend(
+        handles=handles,
+        frameon=False,
+        fontsize="small",
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+    )
+    return figure
+
+
+def _place(value: Any, column: pd.Series) -> float:
+    values = pd.Series(value if pd.api.types.is_list_like(value) else [value])
+    return canvas.coordinates(pd.to_datetime(values) if column.dtype.kind == "M" else values)[0]
+
+
+def _local_polynomial(
+    results: Any, term: Any, at: Any, x: Array, centre: float
+) -> tuple[Array, Array]:
+    weights = term.kernel_weights(at).to_numpy()
+    window = x[weights > 0.02 * weights.max()]
+    line = np.linspace(min(window.min(), centre), max(window.max(), centre), 100)
+    slopes = [results.predict(at, {term.predictors[0]: k}).iloc[0] for k in range(term.degree + 1)]
+    return line, sum(s * (line - centre) ** k / math.factorial(k) for k, s in enumerate(slopes))

@@ -1,0 +1,1 @@
+"""Fits under pandas labels and statsmodels' names: prediction, inference and summaries."""

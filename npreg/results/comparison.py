@@ -1,0 +1,197 @@
+"""Tests between nested models that stay valid when the smoothing was chosen from the data.
+
+A selected fit has already looked for whatever it is then credited with, so its F test rejects too
+often. The larger model is therefore also fitted at a ladder of fixed smoothings, which the data
+have not chosen, and all the F tests are merged by the Cauchy combination (Liu and Xie 2020).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from npreg.fitting import families
+from npreg.fitting.estimate import estimate
+from npreg.fitting.problem import Problem
+from npreg.fitting.widths import widest
+from npreg.parallel import dot
+from npreg.results.statistics import FitStatistics
+from npreg.terms.local import LocalTerm
+from npreg.terms.options import LocalOptions, Smooth
+from npreg.terms.parametric import ParametricPart
+from npreg.terms.spline import SplineTerm
+
+_RUNGS = 4
+
+
+class Comparison(NamedTuple):
+    df: float
+    statistic: float
+    pvalue: float
+
+
+def compare(
+    results: FitStatistics,
+    parametric: ParametricPart,
+    smooths: tuple[Smooth[Any], ...],
+    selected: list[str],
+    columns: dict[str, Any] | None = None,
+) -> Comparison:
+    """Test the fit against the model of these terms. `selected` names its terms that were chosen
+    from the data and are not among them."""
+    full = replace(results._problem, columns=(columns or {}) | results._problem.columns)
+    if full.robust_passes:
+        plain = [t.with_options(robust=0) if t in full.locals else t for t in full.smooths]
+        full = replace(full, y=results._mean + results._pseudo_errors, smooths=tuple(plain))
+        smooths = tuple(
+            t.with_options(robust=0) if isinstance(t.options, LocalOptions) else t for t in smooths
+        )
+        results = _refit(results, full)
+    if not parametric.terms:
+        parametric = ParametricPart.intercept()
+    null = _refit(results, replace(full, parametric=parametric, smooths=smooths))
+    own = _f_test(null, results)
+    if not selected or own.pvalue < 1e-12:
+        return own._replace(pvalue=min(own.pvalue * (1 + _RUNGS * bool(selected)), 1.0))
+    kept = {term.label for term in full.smooths}
+    replaced = sum(f.edf for label, f in null._smoother.test_freedom.items() if label not in kept)
+    pvalues = [own.pvalue]
+    for rung in range(_RUNGS):
+        try:
+            terms = [
+                _at_rung(t, full, rung, replaced) if t.label in selected else t
+                for t in full.smooths
+            ]
+            larger = _refit(results, replace(full, smooths=tuple(terms)))
+        except ValueError:  # rougher than these data allow
+            break
+        if larger._smoother.test_df > 0.6 * results.nobs:
+            break
+        pvalues.append(_f_test(null, larger).pvalue)
+    usable = np.clip([p for p in pvalues if not np.isnan(p)], 1e-300, 0.9)
+    if not len(usable):
+        return own
+    return own._replace(pvalue=float(np.arctan2(1, np.mean(1 / np.tan(np.pi * usable))) / np.pi))
+
+
+def _refit(results: FitStatistics, problem: Problem) -> FitStatistics:
+    frame = replace(results._frame, y=problem.y)
+    return FitStatistics(frame, estimate(problem), results.cov_type)
+
+
+def _at_rung(term: Smooth[Any], problem: Problem, rung: int, replaced: float) -> Smooth[Any]:
+    if not isinstance(term.options, LocalOptions):
+        least = max(SplineTerm(term).null_dimension, replaced + 1)
+        return term.with_options(lam=None, df=least + (0.7, 2.5, 6, 14)[rung])
+    top = widest(LocalTerm(term, problem.columns))
+    if term.options.nearest:
+        return term.with_options(width=top / 2**rung)
+    return term.with_options(width=top / 3 / 2 ** (rung / len(top)))
+
+
+def _f_test(null: FitStatistics, larger: FitStatistics) -> Comparison:
+    """Cleveland and Devlin's (1988) F test, with tr(2S - S'S) for the degrees of freedom."""
+    df = larger._smoother.test_df - null._smoother.test_df
+    df_resid = larger.nobs - larger._smoother.test_df
+    gain = max(null.deviance - larger.deviance, 0.0)
+    if df < 1e-6 or df_resid < 1e-6:
+        return Comparison(max(df, 0.0), np.nan, np.nan)
+    scale = dot(larger._pearson, larger._pearson) / df_resid if larger.use_t else 1.0
+    if larger.cov_type == "HC3":
+        # The noise that matters is that of the rows on which the larger model gains its freedom.
+        shares = np.maximum(larger._smoother.leverage - null._smoother.leverage, 1e-12)
+        scale = (
+            dot(shares, larger._noise.variances * larger._smoother.working.weights) / shares.sum()
+        )
+    if gain <= 1e-20 * dot(larger._mean, larger._mean * larger._problem.weights):
+        return Comparison(df, 0.0, 1.0)
+    wald = gain / scale if scale > 0 else np.inf
+    # Less than one degree of freedom is a shrunken copy of one whole direction.
+    pvalue = larger._tail(wald / min(df, 1), max(df, 1), df_resid)
+    return Comparison(df, wald / df if larger.use_t else wald, float(pvalue))
+
+
+def anova(*results: Any) -> pd.DataFrame:
+    """Compare nested fits of the same response, each with the one before it.
+
+    Without smooth terms this is the usual F or likelihood-ratio test. Where the larger model's
+    smoothing was selected, the p-value allows for that.
+
+    Parameters
+    ----------
+    *results : SmoothResults
+        Two or more, on the same rows, usually from the smallest model up.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row a fit: `edf`, `df_resid`, `deviance`, `aic`, and for the step to it `df_diff`,
+        `statistic` (F, or chi-squared if the scale is known) and `pvalue`.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> mcycle = npreg.datasets.load("mcycle")
+    >>> line, curve = (npreg.smooth(f, mcycle).fit() for f in ["accel ~ times", "accel ~ s(times)"])
+    >>> print(npreg.anova(line, curve)["pvalue"].iloc[-1] < 1e-10)
+    True
+    """
+    if len(results) < 2 or not all(isinstance(result, FitStatistics) for result in results):
+        raise ValueError("anova() takes two or more fits, as in anova(small.fit(), large.fit())")
+    tests = [Comparison(np.nan, np.nan, np.nan), *map(_step, results, results[1:])]
+    sizes = [(r.edf, r.df_resid, r.deviance, r.aic) for r in results]
+    return pd.DataFrame(
+        [size + test for size, test in zip(sizes, tests)],
+        index=pd.Index([result.formula for result in results], name="model"),
+        columns=["edf", "df_resid", "deviance", "aic", "df_diff", "statistic", "pvalue"],
+    )
+
+
+def _step(first: FitStatistics, second: FitStatistics) -> Comparison:
+    _check_comparable(first, second)
+
+    def size(results: FitStatistics) -> tuple[int, float]:
+        written = results._fit.written
+        flexible = {key for term in written.smooths for key in term.keys}
+        return len(flexible) + len(results._frame.predictor_keys), results.edf
+
+    small, large = sorted([first, second], key=size)
+    if unknown := [k for k in small.sources if k not in large.sources]:
+        raise ValueError(
+            f"the fits are not nested: {small.formula!r} uses {unknown[0]}, and {large.formula!r} "
+            "does not. Compare them by aic"
+        )
+    chosen = [
+        {t.label for t in r._fit.written.smooths if t.options.is_selected} for r in (small, large)
+    ]
+    held = {term.label: term for term in large._problem.smooths}
+    shared = tuple(
+        held[t.label] if t.label in chosen[0] & chosen[1] else t for t in small._problem.smooths
+    )
+    new = sorted(chosen[1] - chosen[0])
+    return compare(large, small._problem.parametric, shared, new, small._problem.columns)
+
+
+def _check_comparable(first: FitStatistics, second: FitStatistics) -> None:
+    a, b = first._frame, second._frame
+    if len(a.y) != len(b.y):
+        raise ValueError(
+            f"the fits use different rows ({len(a.y)} and {len(b.y)}); drop the rows that are "
+            "missing for either before fitting both"
+        )
+    pairs = {
+        "responses or rows": (a.y, b.y),
+        "weights": (a.weights, b.weights),
+        "offsets": (a.offset, b.offset),
+    }
+    for what, (left, right) in pairs.items():
+        if not np.array_equal(left, right):
+            raise ValueError(f"the fits have different {what}, so they cannot be compared")
+    kinds = {
+        (families.name(r.family), type(getattr(r.family, "link", None))) for r in (first, second)
+    }
+    if len(kinds) > 1:
+        raise ValueError("the fits have different families or links, so they cannot be compared")

@@ -1,0 +1,1 @@
+"""Saved fits: versioned plain data, with no class of ours in it."""
