@@ -166,13 +166,11 @@ class SmoothModel:
         >>> import npreg
         >>> model = npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle"))
         >>> fit = model.fit(variance="s(times)")
-        >>> quiet, noisy = fit.get_prediction({"times": [5, 30]}).se_mean
+        >>> quiet, noisy = fit.get_prediction({"times": [3, 30]}).se_mean
         >>> quiet < noisy / 5
         True
         """
-        cov_type = {"nonrobust": "nonrobust", "hc3": "HC3"}[
-            one_of("cov_type", cov_type, ["nonrobust", "hc3"])
-        ]
+        cov_type = one_of("cov_type", cov_type, ["nonrobust", "HC3"])
         problem = self._problem(self._frame, self.family, self._estimates_alpha)
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
     formula : str, optional
         The right-hand side, such as ``"s(age) + C(region)"``. The columns of an array are called
         x0, x1 and so on. By default, ``s()`` of each numeric column that has at least 10 distinct
-        values, and the others as they are.
+        values (and twice as many as there are columns), and the others as they are.
     family : str or statsmodels family, optional
         As for `npreg.smooth`.
 
@@ -50,6 +51,12 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
         self.formula = formula
         self.family = family
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # A given formula need not mention the columns that matter in someone else's data.
+        tags.regressor_tags.poor_score = self.formula is not None
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SmoothRegressor:
         """Fit the model. Weights are inverse variances; a missing value is an error."""
         if y is None:
@@ -60,17 +67,16 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
         response = "y"
         while response in columns:
             response += "_"
-        terms = self.formula or " + ".join(map(_default_term, columns, columns.values()))
-        columns[response] = column_or_1d(y, warn=True)
-        check_consistent_length(*columns.values())
+        y = column_or_1d(y, warn=True)
         if sample_weight is not None:
             sample_weight = column_or_1d(sample_weight, dtype=float)
             check_non_negative(sample_weight, "sample_weight")
             if not sample_weight.any():
                 raise ValueError("every sample weight is zero")
+        check_consistent_length(*columns.values(), y, sample_weight)
         self.results_ = smooth(
-            f"{response} ~ {terms}",
-            columns,
+            f"{response} ~ {self.formula or _default_terms(columns, sample_weight)}",
+            columns | {response: y},
             weights=sample_weight,
             family=self.family,
             missing="raise",
@@ -96,6 +102,11 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
         return {name: getattr(column, "array", column) for name, column in zip(names, columns)}
 
 
-def _default_term(name: str, values: Any) -> str:
-    column, quoted = pd.Series(values), name if name.isidentifier() else f"Q({name!r})"
-    return f"s({quoted})" if column.dtype.kind in "iufMm" and column.nunique() >= 10 else quoted
+def _default_terms(columns: dict[str, Any], weights: Array | None) -> str:
+    terms = []
+    for name, values in columns.items():
+        column = pd.Series(values) if weights is None else pd.Series(values)[weights > 0]
+        is_rich = column.dtype.kind in "iufMm" and column.nunique() >= max(10, 2 * len(columns))
+        quoted = name if name.isidentifier() and not keyword.iskeyword(name) else f"Q({name!r})"
+        terms.append(f"s({quoted})" if is_rich else quoted)
+    return " + ".join(terms)

@@ -127,7 +127,7 @@ def optimal_bandwidth(
     --------
     >>> import npreg
     >>> print(npreg.theory.optimal_bandwidth(100, sigma=1, density=1, curvature=-2).round(4))
-    0.2343
+    0.2342
     """
     variance = asymptotic_variance(1, n, sigma, density, kernel)
     with np.errstate(divide="ignore"):

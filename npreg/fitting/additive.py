@@ -82,6 +82,9 @@ class Additive:
 
 
 class BackfitSmoother(Smoother):
+    components: list[Component]
+    parts: Array  # each local term's fit, less its polynomial
+
     def __init__(
         self, model: Additive, working: Working, choice: Choice, like: BackfitSmoother | None
     ) -> None:
@@ -155,10 +158,6 @@ class BackfitSmoother(Smoother):
 
     @property
     def reference_df(self) -> float:
-        return self._inference.reference_df
-
-    @property
-    def test_df(self) -> float:
         return self.proxy.reference_df
 
     @property
@@ -167,7 +166,7 @@ class BackfitSmoother(Smoother):
 
     @property
     def df_resid(self) -> float:
-        return self._training.count - self.reference_df
+        return self._inference.df_resid
 
     @property
     def curves(self) -> dict[str, Freedom]:

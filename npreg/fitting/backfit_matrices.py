@@ -45,11 +45,9 @@ class BackfitMatrices:
         return self._whole.diagonal().copy()
 
     @cached_property
-    def reference_df(self) -> float:
-        squares = self._weights @ np.einsum(
-            "ij,ij,j->i", self._whole, self._whole, 1 / self._weights
-        )
-        return float(2 * self._whole.trace() - squares)
+    def df_resid(self) -> float:
+        whole = self._whole
+        return float(len(whole) - 2 * whole.trace() + np.einsum("ij,ij->", whole, whole))
 
     @cached_property
     def curves(self) -> dict[str, Freedom]:

@@ -52,6 +52,10 @@ class BackfitProxy:
     def reference_df(self) -> float:
         return self._swapped(lambda smoother: smoother.reference_df)
 
+    @property
+    def df_resid(self) -> float:
+        return len(self.leverage) - self.reference_df
+
     @cached_property
     def curves(self) -> dict[str, Freedom]:
         curves = dict(self.whole.curves)
@@ -88,6 +92,12 @@ def _stand_in(component: Component, problem: Problem) -> SplineTerm:
     keys = component.term.smooth.keys
     most = {1: 40, 2: 10, 3: 5}.get(len(keys), 2)
     size = int(np.clip(round(component.smoother.edf ** (1 / len(keys))), 2, most))
-    common = {"K": size, "degree": 1, "p": min(2, size - 1), "knots": "quantile", "lam": 0}
+    common: dict[str, Any] = {
+        "K": size,
+        "degree": 1,
+        "p": min(2, size - 1),
+        "knots": "quantile",
+        "lam": 0,
+    }
     options = (s if len(keys) == 1 else te)(*keys, **common)
     return SplineTerm(place_knots(Smooth(component.term.label, options), problem.columns))

@@ -69,7 +69,7 @@ class BandedBlock:
             count = math.ceil((high - low) / 0.7) if is_cheap else 24
             grid = low + np.arange(count) * ((high - low) / (count - 1))
             path = minimise(evaluate, grid, 1e-4 if system.size < 2000 else 3e-3, criterion)
-        is_rough = path.edfs[path.best] > 0.98 * criterion.edf_cap > self.term.null_dimension
+        is_rough = criterion.is_rough(path.edfs[path.best])
         is_rough |= options.log_lam is not None and path.best == 0 < len(path.points) - 1
         return Choice(
             {label: np.exp([path.optimum])},
@@ -151,7 +151,7 @@ class BandedSmoother(PenalisedSmoother):
 
     @cached_property
     def aliased_basis(self) -> list[str]:
-        columns = self._system.aliased() if self._lam == 0 else []
+        columns = self._system.aliased().tolist() if self._lam == 0 else []
         return [f"{self._block.term.label}[{column}]" for column in columns]
 
     @cached_property

@@ -58,6 +58,11 @@ class Criterion:
         spare = self.rows - self.other_edf - self.unpenalised
         return self.unpenalised + (1 - _UNSPENT) * max(spare, 0)
 
+    def is_rough(self, edf: float) -> bool:
+        """Whether a fit comes near enough to the cap to be following the noise."""
+        room = self.edf_cap - self.unpenalised
+        return bool(room > 1 and edf > self.unpenalised + 0.85 * room)
+
     def misfit(self, squares: Any) -> tuple[Any, Any, Any]:
         """The part of the loss that comes from a sum of squares, and its two derivatives."""
         if self.known_scale and not self.needs_rows:

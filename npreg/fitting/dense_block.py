@@ -91,7 +91,7 @@ class DenseBlock:
         free = int((~self.coordinates.penalties.any(axis=0)).sum())
         if free == 0 == len(self.coordinates.penalties):
             raise ValueError(f"{' + '.join(terms)} is zero on every row")
-        if rows <= free:
+        if rows <= free and (self.terms or rows < 2):
             raise ValueError(
                 f"{' + '.join(terms)} needs more than {rows} rows: at least {free + 1}"
             )
@@ -142,7 +142,7 @@ class DenseBlock:
         return [c for c in self.coordinates.curves if len(c.lams) and not held[c.lams].any()]
 
     def _unpenalised(self, system: DenseSystem) -> int:
-        penalised = system.penalties.any(axis=0)
+        penalised = system.penalties.sum(axis=0) > 0
         for curve in self.unpenalised_curves():
             penalised[curve.coordinates] = False
         return int((~penalised).sum())

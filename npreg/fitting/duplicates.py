@@ -17,7 +17,7 @@ def without_copies(problem: Problem) -> Problem | None:
     comes with several different y.
     """
     count = len(problem.y)
-    if problem.family or problem.timeline or not 20 <= count <= _MOST_ROWS_CHECKED:
+    if problem.family or problem.timeline or not 12 <= count <= _MOST_ROWS_CHECKED:
         return None
     if _distinct(problem.y) > 0.75 * count:
         return None
@@ -29,7 +29,7 @@ def without_copies(problem: Problem) -> Problem | None:
             places = _mixed(places, line)
     rows = _mixed(places, problem.less_offset(problem.y))
     distinct = _distinct(rows)
-    if not 10 <= distinct <= min(0.75 * count, 1.5 * _distinct(places)):
+    if not 8 <= distinct <= min(0.75 * count, 1.5 * _distinct(places)):
         return None
     _, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
     return replace(
@@ -43,7 +43,7 @@ def without_copies(problem: Problem) -> Problem | None:
 
 def _distinct(values: Array) -> int:
     ordered = np.sort(values)
-    return 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
 def _mixed(hashes: Array, values: Array) -> Array:

@@ -114,7 +114,7 @@ class LambdaSearch:
         ladder = 3 ** np.arange(1 + int(np.log(self._ranges.most_directions) / np.log(3)))
         starts = [
             np.where(np.isnan(self._held), self._ranges.leaving(rung), self._held)
-            for rung in ladder
+            for rung in ladder.tolist()
         ]
         if not self._selected:
             return starts[0]
@@ -194,11 +194,8 @@ class LambdaSearch:
         return point
 
     def rough_terms(self, point: Array, fit: DenseFit) -> tuple[str, ...]:
-        cap = self._criterion.edf_cap
-        at_cap = (
-            len(fit.coefficients) > cap
-            and fit.edfs.sum() > 0.98 * cap > self._criterion.unpenalised
-        )
+        criterion = self._criterion
+        at_cap = criterion.is_rough(len(fit.coefficients)) and criterion.is_rough(fit.edfs.sum())
         rough = [j for j, grid in self._grids.items() if point[j] == grid[0] < grid[-1]]
         if at_cap and self._selected:
             selected = [curve for curve in self._curves if curve.lams[0] in self._selected]

@@ -35,6 +35,8 @@ class LoneLocal:
 
 
 class LocalTermSmoother(Smoother):
+    local: LocalSmoother
+
     def __init__(
         self, term: LocalTerm, working: Working, width: Array, like: Smoother | None = None
     ) -> None:
@@ -66,9 +68,13 @@ class LocalTermSmoother(Smoother):
     def reference_df(self) -> float:
         return 2 * self.edf - dot(self.local.variance(None, None), self.working.weights)
 
-    @property
+    @cached_property
     def df_resid(self) -> float:
-        return len(self.working.weights) - self.reference_df
+        weights = self.working.weights
+        if np.ptp(weights) == 0:
+            return len(weights) - self.reference_df
+        squares = self.local.variance(np.ones(len(weights)), None)
+        return len(weights) - 2 * self.edf + float(squares.sum())
 
     @property
     def curves(self) -> dict[str, Freedom]:

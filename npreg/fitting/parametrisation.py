@@ -48,7 +48,7 @@ class Parametrisation:
         for curve in curves:
             diagonals[np.ix_(curve.lams, curve.coordinates)] = curve.term.frame.penalties
 
-        kept = diagonals.any(axis=0)
+        kept = diagonals.sum(axis=0) > 0
         free = transform[:, ~kept]
         free_gram = product(free.T, product(gram, free))
         # What centring leaves of a column that was constant is rounding, not a direction.

@@ -83,13 +83,8 @@ class Smoother(ABC):
         """S' times a vector."""
 
     @property
-    def test_df(self) -> float:
-        """`reference_df`, by a route cheap enough to compare many fits."""
-        return self.reference_df
-
-    @property
     def test_freedom(self) -> dict[str, Freedom]:
-        """Likewise for `curves`."""
+        """`curves`, by a route cheap enough to compare many fits."""
         return self.curves
 
     @property

@@ -73,8 +73,8 @@ class _WidthSearch:
         together = along(self._evaluate, self._top, np.ones(len(self._top)))
         path = minimise(together, self._descend(), self._tolerance(), self._criterion)
         point = self._top + path.optimum
-        is_rough = path.best == 0 or path.edfs[path.best] > 0.98 * self._criterion.edf_cap
-        is_rough &= path.optimum < 0 and self._criterion.edf_cap > term.size + 1
+        is_rough = path.best == 0 and path.optimum < 0
+        is_rough |= self._criterion.is_rough(path.edfs[path.best])
         if len(point) > 1:
             point = self._one_by_one(point)
         else:

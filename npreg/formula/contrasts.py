@@ -72,7 +72,9 @@ def _coding(subterm: Any, keys: tuple[str, ...], widths: dict[str, int]) -> Arra
         contrast = subterm.contrast_matrices.get(factor)
         key = factor.name()
         matrices[key] = np.eye(widths[key]) if contrast is None else contrast.matrix
-    product = reduce(np.kron, matrices.values(), np.ones((1, 1)))
+    product: Array = np.ones((1, 1))
+    for matrix in matrices.values():
+        product = np.kron(product, matrix)
     present = [keys.index(factor.name()) for factor in reversed(subterm.factors)]
     absent = [axis for axis in range(len(keys)) if axis not in present]
     order = np.arange(product.shape[1]).reshape([m.shape[1] for m in matrices.values()])

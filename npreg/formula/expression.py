@@ -179,7 +179,7 @@ class _Binder(ast.NodeTransformer):
             if column not in self._names:
                 raise self._unknown(column)
             return self.column(column)
-        if name in ("as.factor", "patsy.builtins.C"):
+        if name == "patsy.builtins.C":
             node.func, self.provided["C"] = ast.Name("C", ast.Load()), Factor
         elif isinstance(node.func, ast.Name) and name not in self.own_names:
             function = self._bind(name, called=True)

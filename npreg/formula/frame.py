@@ -41,14 +41,15 @@ class Frame:
     modelled_level: Any = None  # of a boolean or two-level response
 
     @cached_property
-    def predictor_keys(self) -> tuple[str, ...]:
-        terms = [*self.smooths, *self.parametric.terms]
-        return tuple(dict.fromkeys(key for term in terms for key in term.keys))
+    def term_keys(self) -> dict[str, tuple[str, ...]]:
+        """The expressions of each term, by its label."""
+        return {t.label: t.keys for t in self.smooths} | {
+            t.label: t.keys for t in self.parametric.terms
+        }
 
-    def keys_of(self, label: str) -> tuple[str, ...]:
-        return next(
-            term.keys for term in [*self.smooths, *self.parametric.terms] if term.label == label
-        )
+    @cached_property
+    def predictor_keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(key for keys in self.term_keys.values() for key in keys))
 
     def bounds(self, key: str) -> tuple[float, float]:
         if key not in self._bounds:

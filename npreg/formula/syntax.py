@@ -115,6 +115,8 @@ def _tree(factor: Any) -> ast.expr:
         raise FormulaError(
             "'.' is not expanded: name each term, as in 'y ~ s(a) + b'", factor.origin
         )
+    if factor.code.replace(" ", "").startswith("as.factor("):
+        raise FormulaError("a factor is written C(g)", factor.origin)
     try:
         return ast.parse(factor.code, mode="eval").body
     except SyntaxError as error:

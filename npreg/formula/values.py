@@ -33,7 +33,7 @@ class Values:
     def missing(self) -> Array:
         if self.kind == "category":
             return self.data < 0
-        flags = np.asarray(pd.isna(self.data))
+        flags = pd.isna(self.data)
         return flags if flags.ndim == 1 else flags.any(axis=0)
 
     def is_complete(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,8 @@ class Cells:
         """The leaf of each new point, and whether the point lies within that leaf's box."""
         columns = tuple(np.ascontiguousarray(axis) for axis in points)
         ids = self._descend(columns, np.zeros(points.shape[1], np.uint32), len(self.boxes))[0]
-        return ids, ((self.lower[ids] <= points.T) & (self.upper[ids] >= points.T)).all(axis=1)
+        inside: Any = (self.lower[ids] <= points.T) & (self.upper[ids] >= points.T)
+        return ids, inside.all(axis=1)
 
     def _descend(
         self, columns: tuple[Array, ...], start: Array, measure_from: int

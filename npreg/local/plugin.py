@@ -58,10 +58,12 @@ def plugin_bandwidth(
 
 
 def _trimmed(points: Points) -> Points:
-    ranks, rows = np.cumsum(points.counts), points.counts.sum()
-    cut = math.floor(_TRIMMED * rows)
-    kept = (ranks > cut) & (ranks - points.counts < rows - cut)
-    x, weights, y, counts, scatter = (np.compress(kept, values, axis=-1) for values in points[:5])
+    """Ties go in order of y, so that the order of the rows cannot matter where a cut parts them."""
+    order = np.lexsort((points.y, points.x[0]))
+    counts = points.counts[order]
+    ranks, cut = np.cumsum(counts), math.floor(_TRIMMED * counts.sum())
+    kept = order[(ranks > cut) & (ranks - counts < ranks[-1] - cut)]
+    x, weights, y, counts, scatter = (values.take(kept, axis=-1) for values in points[:5])
     return Points(x, weights, y, counts, scatter)
 
 

@@ -17,7 +17,7 @@ from npreg.local.sources import CellSources, RowSources, Sources
 from npreg.parallel import progress
 
 #: Above this leverage, e / (1 - h) is unreliable and the row is refitted without itself.
-_HIGH_LEVERAGE = 0.95
+_HIGH_LEVERAGE = 0.9
 
 
 class LocalSmoother:

@@ -20,7 +20,7 @@ _GAUSSIAN_UNDERFLOW = 38.6
 _RANK_TOLERANCE = 1e-14
 # A monomial is a spike when it reaches the target this many times more thinly supported than its
 # parent, and on its own adds this many observations' worth of variance.
-_SPIKE_GAIN, _SPIKE_VARIANCE = 100.0, 25.0
+_SPIKE_GAIN, _SPIKE_VARIANCE = 20.0, 16.0
 
 
 class Polynomial(NamedTuple):

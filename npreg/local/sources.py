@@ -7,7 +7,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.local.cells import Cells
-from npreg.local.points import Points
+from npreg.local.points import NOTHING, Points
 from npreg.local.polynomial import LocalPolynomial
 from npreg.local.predictors import Predictors
 from npreg.parallel import CHUNK_ROWS, compiled, sum_chunks
@@ -56,7 +56,8 @@ class CellSources:
         self._x = np.ascontiguousarray(x[order].T)
         self._cell, self._axis, self._step = self._cell[order], self._axis[order], self._step[order]
         self._total = total
-        self._counts, self._scatter = cells.counts[leaves], 0.0 * total
+        self._counts: Array = cells.counts[leaves]
+        self._scatter: Array = np.zeros(len(leaves))
         if coarsens is not None:
             self._counts = np.bincount(cells.ids, coarsens.counts, len(cells.boxes))[leaves]
             self._scatter = np.bincount(cells.ids, coarsens.scatter, len(cells.boxes))[leaves]
@@ -144,7 +145,7 @@ def rough_guide(polynomial: LocalPolynomial, rows_a_cell: float) -> Points:
     """Cell centres with their counts: enough to place a nearest-neighbour radius roughly."""
     known = polynomial.predictors
     if known.dimension == 1 or not polynomial.neighbourhood.radial:
-        return Points(*[np.empty(0)] * 3)
+        return Points(NOTHING, NOTHING, NOTHING)
 
     def excess(cells: Cells, leaves: Array) -> Array:
         crowding = (cells.counts[leaves] / rows_a_cell) ** (1 / known.dimension)

@@ -75,8 +75,8 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     if data.shape[1] == 1 and not results.has_offset:
         ax.plot(*fitted_curve(results, None), color=canvas.INK, label="fit")
         if hasattr(term, "kernel_weights") and results.family is None and point[0] is not None:
-            line, values = _local_polynomial(results, term, at, x, point[0])
-            ax.plot(line, values, color=canvas.ACCENT, label="local polynomial", scaley=False)
+            polynomial = _local_polynomial(results, term, at, x, point[0])
+            ax.plot(*polynomial, color=canvas.ACCENT, label="local polynomial", scaley=False)
         if point[0] is not None:
             ax.plot(point[0], results.predict(at).iloc[0], "o", color=canvas.ACCENT)
     handles = ax.get_legend_handles_labels()[0] + twin.get_legend_handles_labels()[0]
@@ -103,4 +103,5 @@ def _local_polynomial(
     window = x[weights > 0.02 * weights.max()]
     line = np.linspace(min(window.min(), centre), max(window.max(), centre), 100)
     slopes = [results.predict(at, {term.predictors[0]: k}).iloc[0] for k in range(term.degree + 1)]
-    return line, sum(s * (line - centre) ** k / math.factorial(k) for k, s in enumerate(slopes))
+    taylor = [slope / math.factorial(k) for k, slope in enumerate(slopes)]
+    return line, np.polynomial.polynomial.polyval(line - centre, taylor)

@@ -33,7 +33,7 @@ class Coefficients(FitStatistics):
 
     @cached_property
     def _covariance(self) -> Array:
-        known = ~np.isnan(self._parameter_map).any(axis=1)
+        known = np.isfinite(self._parameter_map.sum(axis=1))
         covariance = np.full((len(known), len(known)), np.nan)
         if known.any():
             rows = self._parameter_map[known]

@@ -68,7 +68,7 @@ def compare(
             larger = _refit(results, replace(full, smooths=tuple(terms)))
         except ValueError:  # rougher than these data allow
             break
-        if larger._smoother.test_df > 0.6 * results.nobs:
+        if larger._smoother.reference_df > 0.6 * results.nobs:
             break
         pvalues.append(_f_test(null, larger).pvalue)
     usable = np.clip([p for p in pvalues if not np.isnan(p)], 1e-300, 0.9)
@@ -94,8 +94,8 @@ def _at_rung(term: Smooth[Any], problem: Problem, rung: int, replaced: float) ->
 
 def _f_test(null: FitStatistics, larger: FitStatistics) -> Comparison:
     """Cleveland and Devlin's (1988) F test, with tr(2S - S'S) for the degrees of freedom."""
-    df = larger._smoother.test_df - null._smoother.test_df
-    df_resid = larger.nobs - larger._smoother.test_df
+    df = larger._smoother.reference_df - null._smoother.reference_df
+    df_resid = larger.nobs - larger._smoother.reference_df
     gain = max(null.deviance - larger.deviance, 0.0)
     if df < 1e-6 or df_resid < 1e-6:
         return Comparison(max(df, 0.0), np.nan, np.nan)
@@ -182,7 +182,7 @@ def _check_comparable(first: FitStatistics, second: FitStatistics) -> None:
             f"the fits use different rows ({len(a.y)} and {len(b.y)}); drop the rows that are "
             "missing for either before fitting both"
         )
-    pairs = {
+    pairs: dict[str, Any] = {
         "responses or rows": (a.y, b.y),
         "weights": (a.weights, b.weights),
         "offsets": (a.offset, b.offset),

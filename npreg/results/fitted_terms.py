@@ -170,7 +170,7 @@ class FittedLocal(FittedTerm):
     >>> import npreg
     >>> fit = npreg.smooth("accel ~ lo(times, span=0.3)", npreg.datasets.load("mcycle")).fit()
     >>> fit.smooths["lo(times)"].local_bandwidth([15, 50])["times"].round(1).tolist()
-    [2.8, 15.6]
+    [4.0, 18.0]
     """
 
     @property

@@ -231,7 +231,7 @@ class Predictions(Coefficients):
         question = self._ask(newdata, deriv, label)
         prediction = self._prediction(question, bias_corrected, None, None)
         bands = prediction.summary_frame(alpha, simultaneous).iloc[:, :4]
-        keys = self._frame.keys_of(question.query.part.term if question.query.part else label)
+        keys = self._frame.term_keys[question.query.part.term if question.query.part else label]
         where = self._decoded(question.query.columns, keys, question.complete)
         where = where.reindex(range(len(bands))).set_axis(bands.index)
         where = where.rename(columns={name: f"Q({name!r})" for name in bands})
@@ -277,7 +277,7 @@ class Predictions(Coefficients):
         >>> import npreg
         >>> mcycle = npreg.datasets.load("mcycle")
         >>> round(npreg.smooth("accel ~ kern(times, h=2)", mcycle[::2]).fit().pse(mcycle[1::2]))
-        766
+        774
         """
         rows = self._frame.complete_rows(newdata)
         predicted = self.predict(rows.table, offset=offset).to_numpy()[rows.complete]
@@ -405,8 +405,9 @@ def lowered_message(label: str) -> str:
 
 def _call(function: Callable[..., Any], predictors: pd.DataFrame) -> Array:
     arguments = [column.to_numpy() for _, column in predictors.items()]
-    is_plain = inspect.isfunction(function)
-    takes_table = is_plain and len(arguments) > 1 and function.__code__.co_argcount == 1
+    signature = inspect.getfullargspec(function) if inspect.isfunction(function) else None
+    takes_one = signature is not None and len(signature.args) == 1 and not signature.varargs
+    takes_table = takes_one and len(arguments) > 1
     values = np.asarray(function(predictors.copy()) if takes_table else function(*arguments), float)
     if values.shape not in ((), (len(predictors),)) or not np.isfinite(values).all():
         raise ValueError("m and sigma must return one finite value for each row")

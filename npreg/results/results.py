@@ -76,7 +76,9 @@ class SmoothResults(Predictions):
     @property
     def span(self) -> pd.Series:
         """The span by ``lo`` term."""
-        spans = {t.label: t.options.width[0] for t in self._problem.locals if t.options.nearest}
+        spans = {
+            t.label: t.options.held_width[0] for t in self._problem.locals if t.options.nearest
+        }
         return pd.Series(spans, dtype=float, name="span")
 
     @property
@@ -86,7 +88,9 @@ class SmoothResults(Predictions):
         names = [name for term in terms for name in self.smooths[term.label].predictors]
         if len(set(names)) < len(names):
             names = [label for term in terms for label in term.parameter_labels()]
-        return pd.Series([h for t in terms for h in t.options.width], names, float, "bandwidth")
+        return pd.Series(
+            [h for t in terms for h in t.options.held_width], names, float, "bandwidth"
+        )
 
     @cached_property
     def terms(self) -> pd.DataFrame:

@@ -162,6 +162,7 @@ def _smooths(results: Any) -> Block:
 
 def _settings(results: Any, term: Smooth[Any], label: str) -> tuple[str, str]:
     options = term.options
+    values: Any
     if isinstance(options, LocalOptions):
         name, values = "span" if options.nearest else "h", options.width
         kernel = options.kernels[0] if len(set(options.kernels)) == 1 else "mixed"

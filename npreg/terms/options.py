@@ -47,6 +47,11 @@ class LocalOptions:
         return self.width is None and self.df is None
 
     @property
+    def held_width(self) -> Array:
+        assert self.width is not None
+        return self.width
+
+    @property
     def coefficients(self) -> int:
         return math.comb(len(self.predictors) + self.degree, self.degree)
 

@@ -40,9 +40,10 @@ def flag(name: str, value: Any) -> bool:
 
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
-    if not isinstance(value, str) or value.lower() not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")
-    return value.lower()
+    for choice in choices:
+        if isinstance(value, str) and value.lower() == choice.lower():
+            return choice
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")
 
 
 def numbers(name: str, value: Any) -> Array:
