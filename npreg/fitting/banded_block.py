@@ -66,9 +66,12 @@ class BandedBlock:
             path = minimise(evaluate, options.log_lam, None, criterion)
         else:
             is_cheap = system.size < 2000 and not criterion.needs_rows
-            count = math.ceil((high - low) / 0.7) if is_cheap else 24
+            count = (
+                math.ceil((high - low) / 0.7) if is_cheap else 16 if system.size > 20_000 else 32
+            )
             grid = low + np.arange(count) * ((high - low) / (count - 1))
-            path = minimise(evaluate, grid, 1e-4 if system.size < 2000 else 3e-3, criterion)
+            tolerance = 1e-5 if system.size < 2000 else 1e-2
+            path = minimise(evaluate, grid, tolerance, criterion, not criterion.needs_rows)
         is_rough = criterion.is_rough(path.edfs[path.best])
         is_rough |= options.log_lam is not None and path.best == 0 < len(path.points) - 1
         return Choice(

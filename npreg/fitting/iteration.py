@@ -13,7 +13,7 @@ from npreg.fitting.irls import irls
 from npreg.fitting.problem import Problem, Working
 from npreg.fitting.search import Choice, minimise
 from npreg.fitting.smoother import Fitter, Outcome, Smoother
-from npreg.parallel import progress
+from npreg.parallel import progress, vectorised
 
 
 def iterate(problem: Problem, fitter: Fitter, criterion: Criterion) -> Outcome:
@@ -39,16 +39,28 @@ def _robust_fit(problem: Problem, fitter: Fitter, working: Working, choice: Choi
     negligible = 1e-7 * np.ptp(y) + 1e-14 * abs(working.mean)
     for done in range(1, passes + 1):
         sizes = np.abs(y - smoother.fitted)
-        limit = 6 * np.median(sizes)
+        limit = 6 * _median(sizes)
         if limit <= negligible:
             return smoother if done < 3 else fitter.smoother(smoother.working, choice)
-        sizes /= limit
-        weights = np.maximum(1 - sizes * sizes, 0) ** 2
-        # As in R. The floor leaves a window of nothing but outliers its ordinary fit.
-        weights[sizes > 0.999], weights[sizes <= 0.001] = 1e-30, 1.0
-        reweighted = Working(weights * problem.weights, y)
+        reweighted = Working(_bisquare(sizes, limit, problem.weights), y)
         smoother = fitter.smoother(reweighted, choice, smoother if done < passes else None)
     return smoother
+
+
+def _median(values: Array) -> float:
+    """numpy's own partitions twice, without vector instructions."""
+    half = len(values) // 2
+    parted = np.partition(values, half)
+    return float(parted[half] if len(values) % 2 else (parted[:half].max() + parted[half]) / 2)
+
+
+@vectorised
+def _bisquare(sizes: Array, limit: float, weights: Array) -> Array:
+    """In place, with R's cut-offs. The floor leaves a window of outliers its ordinary fit."""
+    for i in range(len(sizes)):
+        u = sizes[i] / limit
+        sizes[i] = weights[i] * (1e-30 if u > 0.999 else (1 - u * u) ** 2 if u > 0.001 else 1.0)
+    return sizes
 
 
 def _estimate_rho(problem: Problem, block: DenseBlock) -> float:

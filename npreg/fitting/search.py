@@ -62,39 +62,44 @@ class Choice:
 
 
 def minimise(
-    evaluate: Evaluate, grid: Array, tolerance: float | None, criterion: Criterion | None = None
+    evaluate: Evaluate,
+    grid: Array,
+    tolerance: float | None,
+    criterion: Criterion | None = None,
+    in_threes: bool = False,
 ) -> Path:
     """Scan the grid, then close in on the best minimum by parabolas, unless `tolerance` is None.
 
     Ties go to the smoother fit. A minimum at the criterion's cap on the edf gives way to any other
-    that is not much worse, since GCV and CV often dip again near interpolation.
+    that is not much worse, since GCV and CV often dip again near interpolation. `in_threes` takes
+    fewer and wider steps, for functions that evaluate several points at the price of one.
     """
-    seen = dict(zip(grid.tolist(), zip(*(values.tolist() for values in evaluate(grid)))))
-    for rounds_left in range(12, -1, -1):
+    seen: dict[float, tuple[float, float]] = {}
+    fresh = grid.tolist()
+    for _ in range(15):
+        seen |= zip(fresh, zip(*(values.tolist() for values in evaluate(np.array(fresh)))))
         points = sorted(seen)
         losses, edfs = map(list, zip(*(seen[point] for point in points)))
         minima = [_vertex(points, losses, i) for i in _local_minima(losses)]
         if criterion is not None:
-            lowest, cap = min(losses), criterion.edf_cap - 1e-9
+            bearable, cap = min(losses) + criterion.rows, criterion.edf_cap
             clear = [
                 m for m in minima if edfs[max(m.place - 1, 0)] < cap or edfs[m.place] < 0.8 * cap
             ]
-            minima = [m for m in clear if m.loss < lowest + criterion.rows] or minima
+            minima = [m for m in clear if m.loss < bearable] or minima
         target = min(reversed(minima), key=lambda minimum: minimum.loss)
-        move = abs(target.point - points[target.place])
-        if tolerance is None or target.width == 0:
+        if tolerance is None or not target.reach:
             break
-        if move < tolerance and target.width < 3 * tolerance**0.5:
+        move = target.point - points[target.place]
+        if abs(move) < tolerance:
+            if target.reach < 2 * tolerance**0.5:
+                break
+            move = np.copysign(target.reach / 8, move)  # too wide a parabola to be trusted
+        step = max(abs(move) / 3, tolerance) * in_threes
+        low, middle, high = points[target.place - 1 : target.place + 2]
+        fresh = sorted({p for k in (-1, 0, 1) if low < (p := middle + move + k * step) < high})
+        if not fresh:
             break
-        step = max(move / 3, target.width / 30, tolerance)
-        low, high = points[target.place - 1], points[target.place + 1]
-        fresh = [
-            p for p in (target.point - step, target.point, target.point + step) if low < p < high
-        ]
-        fresh = [p for p in fresh if abs(p - points[target.place]) > tolerance / 2]
-        if not fresh or not rounds_left:
-            break
-        seen |= zip(fresh, zip(*(values.tolist() for values in evaluate(np.array(fresh)))))
     best = min((minimum.place for minimum in reversed(minima)), key=losses.__getitem__)
     return Path(np.array(points), np.array(losses), np.array(edfs), best)
 
@@ -103,7 +108,7 @@ class _Minimum(NamedTuple):
     place: int
     point: float
     loss: float
-    width: float  # of the bracket; 0 if there is nothing to refine
+    reach: float  # to the nearer point of its parabola; 0 if there is nothing to refine
 
 
 def _local_minima(losses: list[float]) -> list[int]:
@@ -116,14 +121,19 @@ def _local_minima(losses: list[float]) -> list[int]:
 
 
 def _vertex(points: list[float], losses: list[float], i: int) -> _Minimum:
-    if 0 < i < len(points) - 1 and np.isfinite(losses[i - 1] + losses[i + 1]):
-        left, right = points[i] - points[i - 1], points[i + 1] - points[i]
-        fall, rise = (losses[i - 1] - losses[i]) / left, (losses[i + 1] - losses[i]) / right
-        if fall * left > 1e-8:
-            curvature = (fall + rise) / (left + right)
-            shift = (fall * right - rise * left) / (2 * (fall + rise))
-            gain = min(curvature * shift**2, fall * left, rise * right)
-            return _Minimum(i, points[i] + shift, losses[i] - gain, left + right)
+    """Of the parabola through the nearest points or, if that misses the bracket, through its ends."""
+    if 0 < i < len(points) - 1 and losses[i - 1] - losses[i] > 1e-8:
+        around = [j for j in (i - 1, i + 1, i - 2, i + 2) if 0 <= j < len(points)]
+        nearest = sorted(around, key=lambda j: abs(points[j] - points[i]))
+        for j, k in (nearest[:2], around[:2]):
+            a, b = points[j] - points[i], points[k] - points[i]
+            slope_a, slope_b = (losses[j] - losses[i]) / a, (losses[k] - losses[i]) / b
+            curvature = (slope_b - slope_a) / (b - a)
+            if 0 < curvature < np.inf:
+                shift = (a - slope_a / curvature) / 2
+                if points[i - 1] < points[i] + shift < points[i + 1]:
+                    gain = min(curvature * shift**2, *(losses[m] - losses[i] for m in around[:2]))
+                    return _Minimum(i, points[i] + shift, losses[i] - gain, min(abs(a), abs(b)))
     return _Minimum(i, points[i], losses[i], 0.0)
 
 

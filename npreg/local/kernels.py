@@ -33,26 +33,46 @@ def kernel_code(name: str) -> int:
 
 
 @vectorised
-def apply_kernel(code: int, squared: Array, weights: Array, count: int) -> None:
-    """Multiply the weights by the kernel at squared distances that lie inside its support."""
+def apply_kernel(code: int, squared: Array, source: Array, weights: Array, count: int) -> None:
+    """Weights from `source` times the kernel, at squared distances inside its support, which are
+    overwritten. `source` may be `weights` itself."""
     if code == GAUSSIAN:
+        _gaussian(squared, count)
+    elif code in (TRICUBE, TRIANGULAR):
+        _odd_kernel(code == TRICUBE, squared, count)
+    else:
+        _even_kernel(max(code - TRIANGULAR, 0), squared, count)
+    if source.ctypes.data == weights.ctypes.data:
         for i in range(count):
-            # exp(z)**128 by its series: libm's exp does not vectorise.
-            z = (squared[i] if squared[i] < 90.0 else 90.0) * (-0.5 / 128)
-            e = 1 / 40320 + z * (1 / 362880 + z * (1 / 3628800))
-            e = 1 / 24 + z * (1 / 120 + z * (1 / 720 + z * (1 / 5040 + z * e)))
-            e = 1 + z * (1 + z * (0.5 + z * (1 / 6 + z * e)))
-            for _ in range(7):
-                e *= e
-            weights[i] *= e if squared[i] < 90.0 else 0.0
-    elif code == TRICUBE:
+            weights[i] *= squared[i]
+    else:
         for i in range(count):
-            fall = 1 - squared[i] * math.sqrt(squared[i])
-            weights[i] *= fall * fall * fall
-    elif code == TRIANGULAR:
-        for i in range(count):
-            weights[i] *= 1 - math.sqrt(squared[i])
-    elif code != RECTANGULAR:
-        for _ in range(code - TRIANGULAR):
-            for i in range(count):
-                weights[i] *= 1 - squared[i]
+            weights[i] = source[i] * squared[i]
+
+
+@vectorised
+def _gaussian(values: Array, count: int) -> None:
+    for i in range(count):
+        # exp(z)**128 by its series: libm's exp does not vectorise.
+        z = (values[i] if values[i] < 90.0 else 90.0) * (-0.5 / 128)
+        e = 1 / 40320 + z * (1 / 362880 + z * (1 / 3628800))
+        e = 1 / 24 + z * (1 / 120 + z * (1 / 720 + z * (1 / 5040 + z * e)))
+        e = 1 + z * (1 + z * (0.5 + z * (1 / 6 + z * e)))
+        for _ in range(7):
+            e *= e
+        values[i] = e if values[i] < 90.0 else 0.0
+
+
+@vectorised
+def _odd_kernel(is_cubic: bool, values: Array, count: int) -> None:
+    for i in range(count):
+        root = math.sqrt(values[i])
+        fall = 1 - values[i] * root
+        values[i] = fall * fall * fall if is_cubic else 1 - root
+
+
+@vectorised
+def _even_kernel(power: int, values: Array, count: int) -> None:
+    for i in range(count):
+        fall = 1 - values[i] if power else 1.0
+        values[i] = fall * (fall if power > 1 else 1.0) * (fall if power > 2 else 1.0)

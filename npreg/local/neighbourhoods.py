@@ -75,48 +75,74 @@ def _radii_on_a_line(x: Array, wanted: int, centres: Array, radii: Array) -> Non
 
 
 @vectorised
-def _tally(squared: Array, counts: Array, size: int, limit: float) -> tuple[float, float, float]:
-    """The rows within the limit, the largest distance among them, and the smallest beyond."""
-    rows, inside, outside = 0.0, 0.0, 1e300
+def _rows_within(squared: Array, counts: Array, size: int, limit: float) -> float:
+    rows = 0.0
     for i in range(size):
-        value = squared[i]
-        rows += counts[i] if value <= limit else 0.0
-        below, above = (value, 1e300) if value <= limit else (0.0, value)
-        inside = below if below > inside else inside
-        outside = above if above < outside else outside
-    return rows, inside, outside
+        rows += counts[i] * (squared[i] <= limit)
+    return rows
 
 
 @vectorised
 def _radii(
     x: Array, counts: Array, is_sorted: bool, wanted: float, centres: Array, radii: Array
 ) -> None:
-    """Selection by counting passes, which vectorise where a quickselect would branch."""
-    squared = np.empty(len(counts))
+    """Counting passes, which vectorise where a quickselect would branch, narrow the search to a
+    thin ring. The last target's radius is the first guess."""
+    squared, ring = np.empty(len(counts)), np.empty(len(counts))
     previous = 0.0
     for target in range(len(centres)):
         centre = centres[target]
-        whole = 1e150
-        for reach in (1.5 * previous, 4 * previous, whole):
+        for reach in (1.3 * previous, 3 * previous, 1e150):
             start = lower_bound(x[0], centre[0] - reach) if is_sorted else 0
             size = lower_bound(x[0], centre[0] + reach) - start if is_sorted else len(counts)
             for axis in range(len(centre)):
-                run = x[axis][start:]
+                run, origin = x[axis][start:], centre[axis]
                 for i in range(size):
-                    squared[i] = (run[i] - centre[axis]) ** 2 + (squared[i] if axis else 0.0)
-            rows_high, high, _ = _tally(squared, counts[start:], size, 0.99 * reach * reach)
+                    squared[i] = (run[i] - origin) ** 2 + (squared[i] if axis else 0.0)
+            own, high = counts[start:], 0.99 * reach * reach
+            rows_high = _rows_within(squared, own, size, high)
             if rows_high >= wanted:
                 break
-        rows_low, low, step = 0.0, 0.0, 0
-        while low < high:
-            share = (wanted - rows_low) / (rows_high - rows_low) if step % 4 < 3 else 0.5
-            limit = low + share * (high - low)
-            rows, inside, outside = _tally(
-                squared, counts[start:], size, limit if limit < high else low
-            )
+        if reach == 1e150:
+            high = 0.0
+            for i in range(size):
+                high = squared[i] if squared[i] > high else high
+        low, rows_low = -1e-300, 0.0
+        for step in range(30):
+            if rows_high - rows_low < wanted / 30:
+                break
+            # Aim a little to the far side, so that both ends close in.
+            side = 1 if rows_high - wanted > wanted - rows_low else -1
+            share = (wanted * (1 + side / 100) - rows_low) / (rows_high - rows_low)
+            limit = low + (high - low) * (min(max(share, 0.02), 0.98) if step % 3 < 2 else 0.5)
+            rows = _rows_within(squared, own, size, limit)
             if rows >= wanted:
-                rows_high, high = rows, inside
+                high, rows_high = limit, rows
             else:
-                rows_low, low = rows, outside
-            step += 1
-        radii[target] = previous = math.sqrt(high)
+                low, rows_low = limit, rows
+        kept = 0
+        for i in range(size):
+            if (squared[i] > low) & (squared[i] <= high):
+                squared[kept], ring[kept] = squared[i], own[i]
+                kept += 1
+        radii[target] = previous = math.sqrt(_select(squared, ring, kept, wanted - rows_low))
+
+
+@vectorised
+def _select(values: Array, counts: Array, size: int, wanted: float) -> float:
+    """The least value with `wanted` rows at or below it. The arrays are overwritten."""
+    while True:
+        pivot, below, equal = values[size // 2], 0.0, 0.0
+        for i in range(size):
+            below += counts[i] * (values[i] < pivot)
+            equal += counts[i] * (values[i] == pivot)
+        if below < wanted <= below + equal:
+            return pivot
+        side, kept = (-1.0 if below >= wanted else 1.0), 0
+        wanted -= 0.0 if side < 0 else below + equal
+        for i in range(size):
+            values[kept], counts[kept] = values[i], counts[i]
+            kept += (values[i] - pivot) * side > 0
+        if kept == 0:
+            return pivot
+        size = kept

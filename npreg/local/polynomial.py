@@ -108,7 +108,7 @@ class LocalPolynomial:
         out[LOWERED] = 0
 
         def solve(part: slice) -> Array:
-            work = np.empty((3 + dimension + len(polynomial.parents), size))
+            work = _aligned(3 + max(dimension, len(polynomial.parents) - 1), size)
             index = np.empty(size + 1, np.uint32)
             collected = np.zeros((int(len(loads) > 0), size)) if rows is None else rows
             solve_targets(
@@ -138,3 +138,11 @@ class LocalPolynomial:
         work = count * (size + 300) * len(targets.x)
         pieces = 1 if work < 300_000 else 2 * (1 + int(work // 20_000_000))
         return chunks(count, max(1, count // pieces))
+
+
+def _aligned(lines: int, size: int) -> Array:
+    """Work space whose lines begin on cache lines, which vector loads would otherwise straddle."""
+    stride = 8 * (size // 8 + 1)
+    flat = np.empty(lines * stride + 8)
+    skip = -flat.ctypes.data % 64 // 8
+    return flat[skip : skip + lines * stride].reshape(lines, stride)

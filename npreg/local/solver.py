@@ -17,6 +17,7 @@ VALUE, INFLUENCE, VARIANCE, LOWERED = range(4)
 
 _GAUSSIAN_REACH = 8.6  # beyond it, weights are below the rounding of the largest
 _GAUSSIAN_UNDERFLOW = 38.6
+_CLOSE = 4.0  # a squared distance within which the usual reach is enough
 _RANK_TOLERANCE = 1e-14
 # A monomial is a spike when it reaches the target this many times more thinly supported than its
 # parent, and on its own adds this many observations' worth of variance.
@@ -68,141 +69,191 @@ def lower_bound(values: Array, limit: float) -> int:
 
 
 @vectorised
-def _take(source: Array, index: Array, count: int, contiguous: bool, out: Array) -> None:
-    if contiguous:
-        run = source[index[0] :]
-        for i in range(count):
-            out[i] = run[i]
-    else:
-        for i in range(count):
-            out[i] = source[index[i]]
-
-
-@vectorised
-def _inner(weights: Array, left: Array, right: Array, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += weights[i] * left[i] * right[i]
-    return total
-
-
-@vectorised
 def _find_window(
-    data: Data, radial: bool, centre: Array, reach: Array, omitted: int, metric: Array, index: Array
-) -> tuple[int, bool]:
-    """List the points within reach. Returns their number, and whether they are consecutive."""
-    start, stop = 0, len(data.weights)
-    if data.is_sorted:
-        start = lower_bound(data.x[0], centre[0] - reach[0])
-        stop = lower_bound(data.x[0], centre[0] + reach[0])
+    x: Array,
+    start: int,
+    stop: int,
+    radial: bool,
+    centre: Array,
+    reach: Array,
+    omitted: int,
+    metric: Array,
+    index: Array,
+) -> int:
+    """List the points from `start` to `stop` that are within reach, and return their number."""
     size = stop - start
-    if data.is_sorted and len(centre) == 1 and omitted < 0:
-        for i in range(size):
-            index[i] = start + i
-        return size, size > 0
-    for i in range(size):
-        metric[i] = 0.0
     for axis in range(len(centre)):
-        run, origin, scale = data.x[axis][start:], centre[axis], 1 / reach[axis]
+        run, origin, scale = x[axis][start:], centre[axis], 1 / reach[axis]
         for i in range(size):
-            squared = ((run[i] - origin) * scale) ** 2
-            larger = squared if squared > metric[i] else metric[i]
-            metric[i] = metric[i] + squared if radial else larger
+            squared, known = ((run[i] - origin) * scale) ** 2, metric[i] if axis else 0.0
+            metric[i] = known + squared if radial else squared if squared > known else known
     if start <= omitted < stop:
         metric[omitted - start] = 2.0
     count = np.uint64(0)
     for i in range(size):
         index[count] = start + i
         count += np.uint64(metric[i] < 1.0)
-    return int(np.int64(count)), False
+    return int(np.int64(count))
 
 
 @vectorised
-def _weigh(
-    window: Window, flat: bool, u: Array, squared: Array, weights: Array, count: int
+def _window_of(source: Array, start: int, index: Array, count: int, spare: Array) -> Array:
+    """The window's values: a view if they run on from `start`, or gathered if that is -1."""
+    if start >= 0:
+        return source[start:]
+    for i in range(count):
+        spare[i] = source[index[i]]
+    return spare
+
+
+# One plain loop to a function: within a larger body, LLVM leaves them unvectorised.
+
+
+@vectorised
+def _place(x: Array, origin: float, scale: float, out: Array, count: int) -> None:
+    for i in range(count):
+        out[i] = (x[i] - origin) * scale
+
+
+@vectorised
+def _multiply(left: Array, right: Array, out: Array, count: int) -> None:
+    for i in range(count):
+        out[i] = left[i] * right[i]
+
+
+@vectorised
+def _add_squares(values: Array, out: Array, count: int) -> None:
+    for i in range(count):
+        out[i] += values[i] * values[i]
+
+
+@vectorised
+def _add_multiple(share: float, values: Array, out: Array, count: int) -> None:
+    for i in range(count):
+        out[i] += share * values[i]
+
+
+@vectorised
+def _weigh_row(row: Array, weights: Array, y: Array, count: int) -> float:
+    value = 0.0
+    for i in range(count):
+        weighted = row[i] * weights[i]
+        row[i] = weighted
+        value += weighted * y[i]
+    return value
+
+
+@vectorised
+def _sweep(
+    column: Array,
+    level: float,
+    slope: float,
+    known: Array,
+    weights: Array,
+    following: Array,
+    count: int,
 ) -> float:
-    """Apply the kernels. Gaussian weights are relative to the nearest point's, so that they cannot
-    all underflow; its squared distance is returned."""
-    pooled = window.kernels[0] if window.radial else GAUSSIAN
-    any_pooled = False
-    for axis in range(len(u)):
-        if not window.radial and window.kernels[axis] != GAUSSIAN:
-            for i in range(count):
-                squared[i] = u[axis, i] * u[axis, i]
-            apply_kernel(window.kernels[axis], squared, weights, count)
-    for axis in range(len(u)):
-        if window.radial or window.kernels[axis] == GAUSSIAN:
-            for i in range(count):
-                squared[i] = u[axis, i] * u[axis, i] + (squared[i] if any_pooled else 0.0)
-            any_pooled = True
-    nearest = 0.0
-    if any_pooled and pooled == GAUSSIAN:
-        nearest = 1e300
+    product = 0.0
+    for i in range(count):
+        left = column[i] - level - slope * known[i]
+        column[i] = left
+        product += weights[i] * left * following[i]
+    return product
+
+
+@vectorised
+def _weigh_pooled(code: int, squared: Array, source: Array, weights: Array, count: int) -> float:
+    """Far from all data, Gaussian weights are relative to the nearest point's, so that they cannot
+    all underflow. Its squared distance is then returned, and otherwise 0."""
+    nearest, close = 0.0, 0
+    if code == GAUSSIAN:
         for i in range(count):
-            nearest = squared[i] if squared[i] < nearest else nearest
-        for i in range(count):
-            squared[i] -= nearest
-    if any_pooled:
-        apply_kernel(RECTANGULAR if flat else pooled, squared, weights, count)
+            close += squared[i] < _CLOSE
+        if count and not close:
+            nearest = 1e300
+            for i in range(count):
+                nearest = squared[i] if squared[i] < nearest else nearest
+            for i in range(count):
+                squared[i] -= nearest
+    apply_kernel(code, squared, source, weights, count)
     return nearest
 
 
 @vectorised
-def _orthogonalise(
-    polynomial: Polynomial,
-    u: Array,
-    weights: Array,
-    count: int,
-    interior: bool,
-    basis: Array,
-    at_target: Array,
-    norms: Array,
-) -> bool:
-    """Modified Gram-Schmidt on the monomials, with the same steps on their values `at_target`.
-
-    A monomial that the data do not support gets norm 0. Returns whether there was one.
-    """
-    lowered = False
-    for k in range(1, len(norms)):
-        parent, axis = polynomial.parents[k], polynomial.axes[k]
-        for i in range(count):
-            basis[k, i] = basis[parent, i] * u[axis, i]
-    for k in range(1, len(norms)):
-        column, parent = basis[k], polynomial.parents[k]
-        removed = 0.0
-        for j in range(k):
-            if norms[j] > 0:
-                share = _inner(weights, basis[j], column, count) / norms[j]
-                removed += share * share * norms[j]
-                for i in range(count):
-                    column[i] -= share * basis[j, i]
-                at_target[0, k] -= share * at_target[0, j]
-                at_target[1, k] -= share * at_target[1, j]
-        norm = _inner(weights, column, column, count)
-        usable = norms[parent] > 0 and norm > _RANK_TOLERANCE * (norm + removed)
-        if usable and interior:
-            gain = at_target[0, k] ** 2 / norm
-            inherited = max(at_target[0, parent] ** 2 / norms[parent], 1 / norms[0])
-            if gain > _SPIKE_GAIN**2 * inherited:
-                typical_weight = _inner(weights, weights, basis[0], count) / norms[0]
-                usable = gain * typical_weight < _SPIKE_VARIANCE
-        norms[k] = norm if usable else 0.0
-        lowered = lowered or not usable
-    return lowered
+def _standardise(
+    u: Array, weights: Array, count: int, total: float, least: float
+) -> tuple[float, float]:
+    """In place; that keeps the monomials well conditioned. Returns the mean and the scale, which
+    is 0 if the spread is below `least`."""
+    mean = squares = 0.0
+    for i in range(count):
+        mean += weights[i] * u[i]
+    mean /= total
+    for i in range(count):
+        squares += weights[i] * (u[i] - mean) ** 2
+    spread = math.sqrt(squares / total)
+    scale = 1 / spread if spread > least else 0.0
+    for i in range(count):
+        u[i] = (u[i] - mean) * scale
+    return mean, scale
 
 
 @vectorised
-def _differentiate_monomials(
-    exponents: Array, orders: Array, factor: float, place: Array, per_unit: Array, out: Array
-) -> None:
-    for k in range(len(exponents)):
-        value = factor
-        for axis in range(len(place)):
-            for step in range(orders[axis]):
-                value *= (exponents[k, axis] - step) * per_unit[axis]
-            for _ in range(exponents[k, axis] - orders[axis]):
-                value *= place[axis]
-        out[k] += value
+def _orthogonalise(
+    k: int,
+    is_centred: bool,
+    basis: Array,
+    weights: Array,
+    count: int,
+    at_target: Array,
+    norms: Array,
+) -> tuple[float, float]:
+    """Modified Gram-Schmidt on monomial k, with the same steps on its values `at_target`.
+
+    Returns the squared norms that are left and that were removed. Row 0 of `basis`, the constant,
+    is never stored; each pass subtracts one projection and finds the next.
+    """
+    column, product, removed = basis[k], 0.0, 0.0
+    if not is_centred:
+        for i in range(count):
+            product += weights[i] * column[i]
+    for j in range(k):
+        share = product / norms[j] if norms[j] > 0 else 0.0
+        removed += share * product
+        at_target[0, k] -= share * at_target[0, j]
+        at_target[1, k] -= share * at_target[1, j]
+        level, slope, known = (0.0, share, basis[j]) if j else (share, 0.0, weights)
+        if j + 1 < k:
+            product = _sweep(column, level, slope, known, weights, basis[j + 1], count)
+        elif share:
+            _add_multiple(-share, known, column, count)
+    product = 0.0
+    for i in range(count):
+        product += weights[i] * column[i] * column[i]
+    return product, removed
+
+
+@vectorised
+def _is_spike(gain: float, inherited: float, weights: Array, count: int, total: float) -> bool:
+    if gain <= _SPIKE_GAIN**2 * max(inherited, 1 / total):
+        return False
+    squares = 0.0
+    for i in range(count):
+        squares += weights[i] * weights[i]
+    return gain * squares / total > _SPIKE_VARIANCE
+
+
+@vectorised
+def _monomial_derivative(
+    exponents: Array, k: int, orders: Array, r: int, place: Array, per_unit: Array
+) -> float:
+    value = 1.0
+    for axis in range(len(place)):
+        for step in range(orders[r, axis]):
+            value *= (exponents[k, axis] - step) * per_unit[axis]
+        for _ in range(exponents[k, axis] - orders[r, axis]):
+            value *= place[axis]
+    return value
 
 
 @vectorised
@@ -224,82 +275,109 @@ def solve_targets(
     If `rows` has a row for each target, it receives the smoother's rows. If it has only one, it
     receives their sum, weighted by `loads`.
     """
-    dimension, terms = len(data.x), len(polynomial.parents)
-    weights, scratch, row = work[0], work[1], work[2]
-    u, basis = work[3 : 3 + dimension], work[3 + dimension :]
+    x, prior, y, noise, is_sorted = data
+    kernels, radial, ties, lower, upper = window
+    exponents, parents, axes = polynomial
+    centres, bandwidths, omitted, orders, factors = targets
+    dimension, terms, leading = len(x), len(parents), x[0]
+    # Rows 1 to d of the basis are the coordinates, which are also the linear monomials.
+    weights, scratch, row, basis = work[0], work[1], work[2], work[2:]
     centre, reach = np.empty(dimension), np.empty(dimension)
-    place, per_unit = np.empty(dimension), np.empty(dimension)
+    place, per_unit = np.zeros(dimension), np.zeros(dimension)
     at_target, norms = np.empty((2, terms)), np.empty(terms)
     for target in range(first, stop):
         if len(loads) and loads[target] == 0:
             continue
         gaussian_reach, flat, interior = _GAUSSIAN_REACH, False, True
-        count, contiguous, nearest = 0, False, 0.0
+        start, count, nearest = 0, 0, 0.0
         for _ in range(2):
             for axis in range(dimension):
-                h, tie = targets.bandwidths[axis, target], window.ties[axis]
-                centre[axis] = targets.x[axis, target]
-                interior = interior and window.lower[axis] < centre[axis] < window.upper[axis]
-                if window.kernels[axis] == GAUSSIAN:
-                    reach[axis] = max(h * gaussian_reach, tie)
+                h, centre[axis] = bandwidths[axis, target], centres[axis, target]
+                interior = interior and lower[axis] < centre[axis] < upper[axis]
+                if kernels[axis] == GAUSSIAN:
+                    reach[axis] = max(h * gaussian_reach, ties[axis])
                 else:
-                    reach[axis] = h + 2 * tie if flat else max(h - tie, 0.5 * tie)
-            count, contiguous = _find_window(
-                data, window.radial, centre, reach, targets.omitted[target], scratch, index
-            )
-            _take(data.weights, index, count, contiguous, weights)
+                    reach[axis] = (
+                        h + 2 * ties[axis] if flat else max(h - ties[axis], ties[axis] / 2)
+                    )
+            start = lower_bound(leading, centre[0] - reach[0]) if is_sorted else 0
+            end = lower_bound(leading, centre[0] + reach[0]) if is_sorted else len(prior)
+            count = end - start
+            if not is_sorted or dimension > 1 or omitted[target] >= 0:
+                count = _find_window(
+                    x, start, end, radial, centre, reach, omitted[target], scratch, index
+                )
+                start = -1
+            source, pooled = _window_of(prior, start, index, count, weights), -1
             for axis in range(dimension):
-                _take(data.x[axis], index, count, contiguous, u[axis])
-                origin, scale = centre[axis], 1 / targets.bandwidths[axis, target]
-                for i in range(count):
-                    u[axis, i] = (u[axis, i] - origin) * scale
-            nearest = _weigh(window, flat, u, scratch, weights, count)
-            if count and nearest < 4.0:
+                u, origin, scale = basis[1 + axis], centre[axis], 1 / bandwidths[axis, target]
+                run = _window_of(x[axis], start, index, count, row)
+                is_pooled = radial or kernels[axis] == GAUSSIAN
+                squared, adds = (scratch, pooled >= 0) if is_pooled else (row, False)
+                _place(run, origin, scale, u, count)
+                if adds:
+                    _add_squares(u, squared, count)
+                else:
+                    _multiply(u, u, squared, count)
+                if is_pooled:
+                    pooled = RECTANGULAR if flat else kernels[axis]
+                else:
+                    apply_kernel(kernels[axis], squared, source, weights, count)
+                    source = weights
+            if pooled >= 0:
+                nearest = _weigh_pooled(pooled, scratch, source, weights, count)
+            if count and nearest == 0:
                 break
             # Look further for a Gaussian. Nearest neighbours that are all tied share equally.
             gaussian_reach = math.sqrt(nearest + 74.0) if count else _GAUSSIAN_UNDERFLOW
-            flat = window.radial and window.kernels[0] != GAUSSIAN
+            flat = radial and kernels[0] != GAUSSIAN
+        total = 0.0
         for i in range(count):
-            basis[0, i] = 1.0
-        norms[0] = _inner(weights, basis[0], basis[0], count)
-        if norms[0] <= 0:
+            total += weights[i]
+        if total <= 0:
             continue
 
-        # Coordinates standardised within the window keep the monomials well conditioned.
-        for axis in range(dimension):
-            mean = _inner(weights, u[axis], basis[0], count) / norms[0]
-            for i in range(count):
-                u[axis, i] -= mean
-            spread = math.sqrt(_inner(weights, u[axis], u[axis], count) / norms[0])
-            h = targets.bandwidths[axis, target]
-            scale = 1 / spread if spread * h > window.ties[axis] else 0.0
-            for i in range(count):
-                u[axis, i] *= scale
+        for axis in range(dimension if terms > 1 else 0):
+            h = bandwidths[axis, target]
+            mean, scale = _standardise(basis[1 + axis], weights, count, total, ties[axis] / h)
             place[axis], per_unit[axis] = -mean * scale, scale / h
         for k in range(terms):
-            at_target[0, k] = at_target[1, k] = 0.0
-        exponents = polynomial.exponents
-        _differentiate_monomials(exponents, exponents[0], 1.0, place, per_unit, at_target[0])
-        for r in range(len(targets.orders)):
-            orders, factor = targets.orders[r], targets.factors[r, target]
-            _differentiate_monomials(exponents, orders, factor, place, per_unit, at_target[1])
-        lowered = _orthogonalise(polynomial, u, weights, count, interior, basis, at_target, norms)
+            at_target[0, k] = _monomial_derivative(exponents, k, exponents, 0, place, per_unit)
+            at_target[1, k] = 0.0
+            for r in range(len(orders)):
+                slope = _monomial_derivative(exponents, k, orders, r, place, per_unit)
+                at_target[1, k] += factors[r, target] * slope
+            if k > dimension:
+                _multiply(basis[parents[k]], basis[1 + axes[k]], basis[k], count)
 
-        influence = 0.0
-        for k in range(terms):
-            if norms[k] > 0:
-                influence += at_target[0, k] ** 2 / norms[k]
-                share = at_target[1, k] / norms[k]
-                for i in range(count):
-                    row[i] = share * basis[k, i] * weights[i] + (row[i] if k else 0.0)
-        _take(data.y, index, count, contiguous, scratch)
-        out[VALUE, target] = _inner(row, scratch, basis[0], count)
-        out[INFLUENCE, target] = influence * math.exp(min(nearest, 100.0) / 2)
-        out[LOWERED, target] = lowered
-        if len(data.noise):
-            _take(data.noise, index, count, contiguous, scratch)
-            out[VARIANCE, target] = _inner(row, row, scratch, count)
-        if len(rows):
-            destination, load = (rows[0], loads[target]) if len(loads) else (rows[target], 1.0)
+        # A monomial that the data do not support gets norm 0, and no part in the fit.
+        norms[0], influence, lowered = total, 1 / total, False
+        row[:count] = at_target[1, 0] / total
+        for k in range(1, terms):
+            norm, removed = _orthogonalise(
+                k, k <= dimension, basis, weights, count, at_target, norms
+            )
+            parent, norms[k] = parents[k], 0.0
+            if norms[parent] > 0 and norm > _RANK_TOLERANCE * (norm + removed):
+                gain, inherited = (
+                    at_target[0, k] ** 2 / norm,
+                    at_target[0, parent] ** 2 / norms[parent],
+                )
+                if not (interior and _is_spike(gain, inherited, weights, count, total)):
+                    norms[k], influence = norm, influence + gain
+            lowered = lowered or norms[k] == 0
+            share = at_target[1, k] / norm if norms[k] else 0.0
+            _add_multiple(share, basis[k], row, count)
+
+        value = _weigh_row(row, weights, _window_of(y, start, index, count, scratch), count)
+        out[VALUE, target], out[LOWERED, target] = value, lowered
+        out[INFLUENCE, target] = influence * (math.exp(min(nearest, 100.0) / 2) if nearest else 1)
+        if len(noise):
+            variance, variances = 0.0, _window_of(noise, start, index, count, scratch)
             for i in range(count):
-                destination[index[i]] += load * row[i]
+                variance += row[i] * row[i] * variances[i]
+            out[VARIANCE, target] = variance
+        if len(rows):
+            line, load = (0, loads[target]) if len(loads) else (target, 1.0)
+            for i in range(count):
+                rows[line, start + i if start >= 0 else index[i]] += load * row[i]
