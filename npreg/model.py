@@ -212,7 +212,7 @@ class SmoothModel:
 
     def _reweighted(self, results: SmoothResults, terms: str) -> SmoothResults:
         """Alternate the mean with a log-linear model of its squared residuals (Ruppert, Wand and
-        Carroll 2003, chapter 14)."""
+        Carroll 2003)."""
         if self.family is not None:
             raise ValueError(
                 "variance= is for a Gaussian response; other families fix the variance"

@@ -13,7 +13,7 @@ from npreg.terms.query import Query
 
 
 class BackfitMatrices:
-    """Terms join one at a time by the two-smoother formula (Hastie and Tibshirani 1990, 5.3)."""
+    """Terms join one at a time by the two-smoother formula (Hastie and Tibshirani 1990)."""
 
     def __init__(self, block: DenseSmoother, components: list[Component]) -> None:
         self._block, self._components = block, components

@@ -2,7 +2,7 @@
 
 Each local term is replaced by an unpenalised spline of about its own edf, which captures how it
 competes with the other terms. Then what the spline gives alone is swapped for what the local
-smoother gives alone. With lines for splines, this is the rule of Chambers and Hastie (1992, ch. 7).
+smoother gives alone. With lines for splines, this is the rule of Chambers and Hastie (1992).
 """
 
 from collections.abc import Callable

@@ -121,7 +121,7 @@ def _local_minima(losses: list[float]) -> list[int]:
 
 
 def _vertex(points: list[float], losses: list[float], i: int) -> _Minimum:
-    """Of the parabola through the nearest points or, if that misses the bracket, through its ends."""
+    """Of the parabola through the nearest points or, if that misses the bracket, its ends."""
     if 0 < i < len(points) - 1 and losses[i - 1] - losses[i] > 1e-8:
         around = [j for j in (i - 1, i + 1, i - 2, i + 2) if 0 <= j < len(points)]
         nearest = sorted(around, key=lambda j: abs(points[j] - points[i]))

@@ -73,7 +73,8 @@ class _WidthSearch:
         together = along(self._evaluate, self._top, np.ones(len(self._top)))
         path = minimise(together, self._descend(), self._tolerance(), self._criterion)
         point = self._top + path.optimum
-        is_rough = path.best == 0 and path.optimum < 0
+        is_rough = path.edfs[path.best] == path.edfs[0] > path.edfs[-1]
+        is_rough &= path.points[0] <= self._lowest or path.best == 0
         is_rough |= self._criterion.is_rough(path.edfs[path.best])
         if len(point) > 1:
             point = self._one_by_one(point)
@@ -95,6 +96,7 @@ class _WidthSearch:
         """
         rows, dimension = self._term.predictors.count, self._term.predictors.dimension
         fine = 0.2 if rows <= 500 else 0.4 if self._is_exact else 0.7
+        coarse = 0.35 if rows <= 500 else 0.8
         plausible = rows if rows <= 1000 else 1000 if dimension == 1 else 300
         steps, losses, edfs = [0.0], [], []
         for _ in progress(count(), None, f"choosing {self._term.label}"):
@@ -110,7 +112,7 @@ class _WidthSearch:
             # Wide kernel windows all give nearly the global polynomial.
             is_wide = not self._term.options.nearest and edf < 1.5 * self._term.size + 1
             is_far = len(losses) > 3 and min(losses[-3:]) > min(losses) + 10
-            steps.append(max(steps[-1] - (0.8 if is_wide or is_far else fine), self._lowest))
+            steps.append(max(steps[-1] - (coarse if is_wide or is_far else fine), self._lowest))
         return np.array(steps[::-1])
 
     def _one_by_one(self, point: Array) -> Array:

@@ -49,6 +49,7 @@ def coordinates(values: pd.Series, axis: Any = None) -> Array:
 
     if axis is not None:
         axis.axis_date()
+        axis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=7))
         axis.set_major_formatter(dates.ConciseDateFormatter(axis.get_major_locator()))
     return dates.date2num(values.dt.tz_localize(None).to_numpy())
 

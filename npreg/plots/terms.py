@@ -9,8 +9,8 @@ import pandas as pd
 from npreg.errors import NpregWarning
 from npreg.plots import canvas
 
-_SURFACE_POINTS = 60
-_TOO_FAR = 0.1  # of the unit square, as in mgcv
+_SURFACE_POINTS = 110
+_TOO_FAR = 0.12  # of the unit square
 
 
 def plot_terms(

@@ -28,6 +28,8 @@ class Estimates:
     values: Array
     index: pd.Index
     complete: Array | None
+    widening: float = 1.0  # of the bands, for a bandwidth that was chosen from these data
+    bias_ratio: float = 0.0  # the typical bias, in standard errors
 
     def spread(self, values: Array) -> Array:
         """One value for every row, with NaN for the incomplete."""
@@ -41,10 +43,26 @@ class Estimates:
     def errors(self) -> Array:
         return np.sqrt(self.results._smoother.variance(self.query, self.results._noise))
 
-    def simultaneous_critical(self, alpha: float) -> float:
+    def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
+        critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)
+        reach = self.widening * critical * self.errors
+        return self.values - reach, self.values + reach
+
+    def _critical(self, alpha: float) -> float:
+        """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""
+        from scipy.special import chndtrix
+
+        critical = self.results._critical(alpha)
+        if self.bias_ratio:
+            critical *= np.sqrt(
+                chndtrix(1 - alpha, 1, self.bias_ratio**2) / chndtrix(1 - alpha, 1, 0)
+            )
+        return critical
+
+    def _simultaneous_critical(self, alpha: float) -> float:
         """The quantile of the largest standardised error over the points, by seeded simulation
-        (Ruppert, Wand and Carroll 2003, section 6.5)."""
-        results, pointwise = self.results, self.results._critical(alpha)
+        (Ruppert, Wand and Carroll 2003)."""
+        results, pointwise = self.results, self._critical(alpha)
         usable = np.flatnonzero(self.errors > 0)
         if len(usable) < 2:
             return pointwise
@@ -150,19 +168,11 @@ class Prediction:
         return pd.DataFrame(dict(zip(names, columns)), index=self._estimates.index)
 
     def _mean_band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
-        estimates = self._estimates
-        if not simultaneous:
-            reach = estimates.results._critical(alpha) * estimates.errors
-            lower, upper = estimates.values - reach, estimates.values + reach
-        else:
-            reach = estimates.simultaneous_critical(alpha) * estimates.errors
-            lower, upper = estimates.values - reach, estimates.values + reach
-            if self._corrected is not None:
-                # Somewhere the bias is large, so the band must also hold one that is free of it.
-                corrected = self._corrected()
-                reach = corrected.simultaneous_critical(alpha) * corrected.errors
-                lower = np.fmin(lower, corrected.values - reach)
-                upper = np.fmax(upper, corrected.values + reach)
+        lower, upper = self._estimates.band(alpha, simultaneous)
+        if simultaneous and self._corrected is not None:
+            # Somewhere the bias is large, so the band must also hold one that is free of it.
+            unbiased = self._corrected().band(alpha, True)
+            lower, upper = np.fmin(lower, unbiased[0]), np.fmax(upper, unbiased[1])
         if self._family is None:
             return lower, upper
         if getattr(self._family.link, "power", 1) < 0:

@@ -109,9 +109,15 @@ def _f_test(null: FitStatistics, larger: FitStatistics) -> Comparison:
     if gain <= 1e-20 * dot(larger._mean, larger._mean * larger._problem.weights):
         return Comparison(df, 0.0, 1.0)
     wald = gain / scale if scale > 0 else np.inf
-    # Less than one degree of freedom is a shrunken copy of one whole direction.
-    pvalue = larger._tail(wald / min(df, 1), max(df, 1), df_resid)
+    # Directions that are only partly fitted vary less than whole ones would. Satterthwaite's
+    # correction needs their mean share, which is close to the ratio of the two kinds of df.
+    share = min(float(np.clip(1 - (_shrunken(larger) - _shrunken(null)) / df, 0.5, 1)), df)
+    pvalue = larger._tail(wald / share, df / share, df_resid)
     return Comparison(df, wald / df if larger.use_t else wald, float(pvalue))
+
+
+def _shrunken(results: FitStatistics) -> float:
+    return sum(curve.reference - curve.edf for curve in results._smoother.test_freedom.values())
 
 
 def anova(*results: Any) -> pd.DataFrame:

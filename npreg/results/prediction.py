@@ -24,6 +24,9 @@ from npreg.results.questions import Question, ask
 from npreg.terms.query import Partial, Query
 from npreg.terms.validation import flag
 
+#: What choosing a bandwidth adds to the variance, in degrees of freedom; set by simulation.
+_SELECTION_DF = 1.5
+
 
 class Predictions(Coefficients):
     #: The fit to the squared residuals, under ``variance=``.
@@ -148,7 +151,27 @@ class Predictions(Coefficients):
         if flag("bias_corrected", bias_corrected) and has_bias:
             return Prediction(self._corrected(question, offset, False), family, weights, None)
         corrected = partial(self._corrected, question, offset, True) if has_bias else None
-        return Prediction(self._estimates(question, offset), family, weights, corrected)
+        estimates = self._allowing_for_selection(self._estimates(question, offset), True)
+        return Prediction(estimates, family, weights, corrected)
+
+    def _allowing_for_selection(self, estimates: Estimates, is_biased: bool) -> Estimates:
+        """A selected bandwidth follows the noise, the more so the fewer its degrees of freedom.
+        It also balances bias against variance, which fixes their ratio."""
+        part = estimates.query.part
+        terms = [
+            term
+            for term in self._fit.written.locals
+            if term.options.is_selected and (part is None or part.term == term.label)
+        ]
+        if not terms:
+            return estimates
+        edf = 1 + sum(self._smoother.curves[term.label].edf for term in terms)
+        ratios = [len(t.keys) / (4 * (t.options.degree // 2 + 1)) for t in terms]
+        return replace(
+            estimates,
+            widening=np.sqrt(1 + _SELECTION_DF / edf),
+            bias_ratio=is_biased * np.sqrt(max(ratios)),
+        )
 
     def _corrected(self, question: Question, offset: Any, quiet: bool) -> Estimates:
         parity = sum(question.query.partials[0].orders.values()) % 2
@@ -164,7 +187,8 @@ class Predictions(Coefficients):
             ]
             fit = estimate(replace(self._problem, smooths=tuple(raised)))
             self._corrections[parity] = Predictions(self._frame, fit, self.cov_type)
-        return self._corrections[parity]._estimates(question, offset, quiet)
+        estimates = self._corrections[parity]._estimates(question, offset, quiet)
+        return self._allowing_for_selection(estimates, False)
 
     def _new_weights(self, question: Question, given: Any) -> Callable[[], Array]:
         frame, rows = self._frame, question.rows

@@ -4,6 +4,7 @@
     env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python tests/benchmarks/speed.py
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -221,9 +222,16 @@ def run(row):
 
 
 def whole_scripts():
+    compileall.compile_dir(Path(npreg.__file__).parent, quiet=1)  # as pip does on installing
     data = Path(__file__).parents[2] / "datasets" / "mcycle.csv"
-    ours = "import npreg; print(npreg.smooth('accel ~ s(times)', npreg.datasets.load('mcycle')).fit().summary())"
-    theirs = f"import pandas, statsmodels.formula.api as smf; print(smf.ols('accel ~ times', pandas.read_csv({str(data)!r})).fit().summary())"
+    ours = (
+        "import npreg; data = npreg.datasets.load('mcycle');"
+        "print(npreg.smooth('accel ~ s(times)', data).fit().summary())"
+    )
+    theirs = (
+        f"import pandas, statsmodels.formula.api as smf; data = pandas.read_csv({str(data)!r});"
+        "print(smf.ols('accel ~ times', data).fit().summary())"
+    )
 
     def script(code, **variables):
         return subprocess.run(
