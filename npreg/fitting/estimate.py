@@ -13,6 +13,7 @@ from npreg.fitting.criteria import Criterion
 from npreg.fitting.dense_block import DenseBlock
 from npreg.fitting.duplicates import without_copies
 from npreg.fitting.iteration import iterate
+from npreg.fitting.lack_of_fit import ResidualBins
 from npreg.fitting.lone_local import LoneLocal
 from npreg.fitting.problem import Problem, Working
 from npreg.fitting.search import Choice, Trace
@@ -108,6 +109,7 @@ def _grow(problem: Problem) -> Fit:
     criterion = Criterion.of(problem)
     sized = {term.label: growth.first_size(term) for term in problem.splines}
     growing = {term.label: 0.0 for term in problem.splines if growth.can_grow(term)}
+    bins = {label: ResidualBins(sized[label], problem.columns) for label in growing}
     for _ in range(_GROWTH_ROUNDS):
         placed = {label: place_knots(term, problem.columns) for label, term in sized.items()}
         current = replace(problem, smooths=tuple(placed.get(t.label, t) for t in problem.smooths))
@@ -116,7 +118,7 @@ def _grow(problem: Problem) -> Fit:
         larger = {}
         for term in problem.splines:
             if term.label in growing:
-                check = growth.check_basis(placed[term.label], problem, outcome.smoother)
+                check = growth.check_basis(placed[term.label], bins[term.label], outcome.smoother)
                 # If the last step gained nothing, what is left is not this term's to fit.
                 if check.edf > 1.03 * growing[term.label] or check.crowding > 1:
                     is_banded = isinstance(fitter, BandedBlock)

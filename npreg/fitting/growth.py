@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npreg.fitting.lack_of_fit import LackOfFit, lack_of_fit
+from npreg.fitting.lack_of_fit import LackOfFit, ResidualBins
 from npreg.fitting.problem import Problem
 from npreg.fitting.smoother import Smoother
-from npreg.splines.basis import wrap
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.spline import default_size
 
@@ -21,6 +20,12 @@ class BasisCheck(NamedTuple):
     edf: float
     crowding: float  # the edf over what the basis can give without limiting the fit
     left_over: LackOfFit
+    distinct: list[int]  # the number of values of each predictor
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the predictors have enough distinct values for a larger basis to matter."""
+        return math.prod(self.distinct) > 1.2 * self.size
 
     @property
     def has_signal_left(self) -> bool:
@@ -37,30 +42,25 @@ def sizes(options: SplineOptions) -> list[int]:
     ]
 
 
-def check_basis(term: Smooth[SplineOptions], problem: Problem, smoother: Smoother) -> BasisCheck:
+def check_basis(term: Smooth[SplineOptions], bins: ResidualBins, smoother: Smoother) -> BasisCheck:
     assert smoother.block is not None
     options, working = term.options, smoother.working
     edf = 1 + max(smoother.block.curves[label].edf for label in term.curve_labels)
     residuals = working.response - smoother.fitted
-    scores = working.whiten(residuals) * np.sqrt(working.weights)
-    if np.abs(residuals).max() <= 1e-6 * np.ptp(working.response) + 1e-13 * abs(working.mean):
-        scores = 0 * scores
+    rounding = 1e-6 * np.ptp(working.response) + 1e-13 * abs(working.mean)
+    residuals *= np.ptp(residuals) > rounding
+    scores = residuals * working.weights
+    if working.whitening is not None:
+        scores = working.whiten(residuals) * np.sqrt(working.weights)
     # Straight pieces need more knots than cubics for each degree of freedom.
     room = math.prod(k * (0.3 if d == 1 else 0.6) for k, d in zip(sizes(options), options.degree))
-    left_over = lack_of_fit(term, problem.columns, scores)
-    return BasisCheck(math.prod(sizes(options)), edf, edf / room, left_over)
+    return BasisCheck(math.prod(sizes(options)), edf, edf / room, bins.test(scores), bins.distinct)
 
 
 def can_grow(term: Smooth[SplineOptions]) -> bool:
     options = term.options
     is_open = any(k is None and isinstance(rule, str) for k, rule in zip(options.K, options.knots))
     return is_open and (options.lam is None or bool(options.lam.all()))
-
-
-def has_room(term: Smooth[SplineOptions], problem: Problem, check: BasisCheck) -> bool:
-    """Whether the predictors have enough distinct values for a larger basis to matter."""
-    distinct = math.prod(len(np.unique(problem.columns[key])) for key in term.options.predictors)
-    return distinct > 1.2 * check.size
 
 
 def first_size(term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
@@ -97,12 +97,10 @@ def grown(
     for m, key in enumerate(options.predictors):
         if written.options.K[m] is not None or not isinstance(rules[m], str):
             continue
-        x, period = problem.columns[key], options.period[m]
-        x = wrap(x, x.min(), period) if period else x
-        distinct = len(np.unique(x))
+        distinct, length = check.distinct[m], options.period[m] or np.ptp(problem.columns[key])
         wanted = new_sizes[m] * max(2, 1.7 * check.crowding) ** (1 / margins)
         if has_signal_left and rules[m] == "uniform":
-            resolving = 1.5 * np.ptp(x) / check.left_over.widths[m]
+            resolving = 1.5 * length / check.left_over.widths[m]
             wanted = max(wanted, resolving)
             if resolving > min(most, 2 * distinct) and "knots" not in written.written:
                 # Even knots cannot reach into the bulk of so skewed a predictor.

@@ -1,10 +1,12 @@
 """Is there signal left in the residuals along a term's predictors, and at what resolution?"""
 
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.parallel import compiled, run_chunks
 from npreg.splines.basis import Basis, wrap
 from npreg.terms.options import Smooth, SplineOptions
 
@@ -15,47 +17,86 @@ class LackOfFit(NamedTuple):
     widths: list[float]  # of the typical bin along each predictor, where the signal is clearest
 
 
-def lack_of_fit(term: Smooth[Any], columns: Columns, scores: Array) -> LackOfFit:
-    """Zheng's (1996) test on nested quantile bins, which holds under non-constant variance.
+class ResidualBins:
+    """Nested quantile bins of a term's predictors, within each level of any by= factor."""
 
-    `scores` are the residuals times their weights.
-    """
-    from scipy.special import chdtrc
+    def __init__(self, term: Smooth[SplineOptions], columns: Columns) -> None:
+        self._term, self._columns = term, columns
+        self._groups = max(1, len(term.levels))
+        finest = min(len(columns[term.keys[0]]) / 4, 16_384) / self._groups
+        self._depth = max(1, int(np.log2(finest + 1)) // len(term.options.predictors))
 
-    options, dimension = term.options, len(term.options.predictors)
-    groups = max(1, len(term.levels))
-    depth = max(1, int(np.log2(min(len(scores) / 4, 16_384) / groups + 1)) // dimension)
-    cell = columns[options.by].astype(np.intp) if term.levels else np.zeros(len(scores), np.intp)
-    if options.by is not None and not term.levels:
-        scores = scores * columns[options.by]
-    periods = options.period if isinstance(options, SplineOptions) else [None] * dimension
-    edges = []
-    for key, period in zip(options.predictors, periods):
-        x = wrap(columns[key], columns[key].min(), period) if period else columns[key]
-        edges.append(np.sort(x)[np.arange(2**depth + 1) * (len(x) - 1) // 2**depth])
-        distinct, first = np.unique(edges[-1], return_index=True)
-        padded = np.append(distinct, 2 * distinct[-1] - distinct[0] + 1)
-        cell = (
-            cell * 2**depth + np.minimum(first, 2**depth - 1)[Basis(padded, 1).rows(x).columns[0]]
-        )
-    scores = scores / (np.abs(scores).max() or 1.0)
-    squares = scores**2
-    shape = (groups,) + (2**depth,) * dimension
-    sums = np.array([np.bincount(cell, v, np.prod(shape)) for v in (scores, squares, squares**2)])
-    sums = sums.reshape(3, *shape)
+    @cached_property
+    def _layout(self) -> tuple[Array, list[Array], list[int]]:
+        """The finest bin of each row, the edges, and the number of distinct values."""
+        options, columns, count = self._term.options, self._columns, 2**self._depth
+        cells = np.zeros(len(columns[options.predictors[0]]), np.uint32)
+        if options.by is not None and self._term.levels:
+            cells[:] = columns[options.by]
+        edges, distinct = [], []
+        for key, period in zip(options.predictors, options.period):
+            x = wrap(columns[key], columns[key].min(), period) if period else columns[key]
+            ordered = np.sort(x)
+            edges.append(ordered[np.arange(count + 1) * (len(x) - 1) // count])
+            distinct.append(1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])))
+            run_chunks(partial(_subdivide, cells, x, *_locator(edges[-1])), len(x))
+        return cells, edges, distinct
 
-    best = LackOfFit(0.0, 1.0, [np.inf] * dimension)
-    evidence = -np.inf
-    for level in range(depth, 0, -1):
-        pairs = sums[1] ** 2 - sums[2]
-        if pairs.sum() > 1e-12:
-            z = float((sums[0] ** 2 - sums[1]).sum() / np.sqrt(2 * pairs.sum()))
-            freedom = pairs.sum() ** 3 / (np.maximum(pairs, 0) ** 1.5).sum() ** 2
-            pvalue = float(chdtrc(freedom, max(freedom + z * np.sqrt(2 * freedom), 0)))
-            if z > evidence:
-                gaps = [np.diff(np.unique(edge[:: 2 ** (depth - level)])) for edge in edges]
-                widths = [float(np.median(gap)) if len(gap) else np.inf for gap in gaps]
-                evidence, best = z, LackOfFit(z, min(1.0, depth * pvalue), widths)
-        halved = sums.reshape(3, groups, *(2 ** (level - 1), 2) * dimension)
-        sums = halved.sum(axis=tuple(range(3, 3 + 2 * dimension, 2)))
-    return best
+    @property
+    def distinct(self) -> list[int]:
+        return self._layout[2]
+
+    def test(self, scores: Array) -> LackOfFit:
+        """Zheng's (1996) test at each resolution, which holds under non-constant variance.
+
+        `scores` are the residuals times their weights.
+        """
+        from scipy.special import chdtrc
+
+        (cells, edges, _), depth, by = self._layout, self._depth, self._term.options.by
+        if by is not None and not self._term.levels:
+            scores = scores * self._columns[by]
+        dimension = len(edges)
+        sums = np.zeros((self._groups * 2 ** (depth * dimension), 3))
+        _add_powers(cells, scores, max(scores.max(), -scores.min()) or 1.0, sums)
+        sums = sums.T.reshape(3, self._groups, *(2**depth,) * dimension)
+
+        best, evidence = LackOfFit(0.0, 1.0, [np.inf] * dimension), -np.inf
+        for level in range(depth, 0, -1):
+            pairs = np.maximum(sums[1] ** 2 - sums[2], 0)
+            if pairs.sum() > 1e-12:
+                z = float((sums[0] ** 2 - sums[1]).sum() / np.sqrt(2 * pairs.sum()))
+                freedom = pairs.sum() ** 3 / (pairs**1.5).sum() ** 2
+                pvalue = float(chdtrc(freedom, max(freedom + z * np.sqrt(2 * freedom), 0)))
+                if z > evidence:
+                    gaps = [np.diff(edge[:: 2 ** (depth - level)]) for edge in edges]
+                    widths = [float(np.median(g[g > 0])) if g.any() else np.inf for g in gaps]
+                    evidence, best = z, LackOfFit(z, min(1.0, depth * pvalue), widths)
+            halved = sums.reshape(3, self._groups, *(2 ** (level - 1), 2) * dimension)
+            sums = halved.sum(axis=tuple(range(3, 3 + 2 * dimension, 2)))
+        return best
+
+
+def _locator(edges: Array) -> tuple[Basis, Array, int]:
+    """A basis whose intervals lie between the distinct edges, each one's bin, and the bin count."""
+    distinct, first = np.unique(edges, return_index=True)
+    beyond = distinct[-1] + (np.ptp(distinct) or abs(distinct[-1]) + 1)
+    count = len(edges) - 1
+    return (
+        Basis(np.append(distinct, beyond), 1),
+        np.minimum(first, count - 1).astype(np.uint32),
+        count,
+    )
+
+
+def _subdivide(cells: Array, x: Array, basis: Basis, bins: Array, count: int, rows: slice) -> None:
+    cells[rows] = cells[rows] * count + bins.take(basis.rows(x[rows]).columns[0])
+
+
+@compiled
+def _add_powers(cells: Array, scores: Array, unit: float, sums: Array) -> None:
+    for i in range(len(cells)):
+        score = scores[i] / unit
+        sums[cells[i], 0] += score
+        sums[cells[i], 1] += score**2
+        sums[cells[i], 2] += score**4

@@ -25,6 +25,7 @@ from npreg.terms.parametric import ParametricPart
 from npreg.terms.spline import SplineTerm
 
 _RUNGS = 4
+_LOOKS = 3  # about how many independent fits a search amounts to
 
 
 class Comparison(NamedTuple):
@@ -55,10 +56,12 @@ def compare(
     null = _refit(results, replace(full, parametric=parametric, smooths=smooths))
     own = _f_test(null, results)
     if not selected or own.pvalue < 1e-12:
-        return own._replace(pvalue=min(own.pvalue * (1 + _RUNGS * bool(selected)), 1.0))
+        return own._replace(
+            pvalue=min(own.pvalue * (_LOOKS * (1 + _RUNGS) if selected else 1), 1.0)
+        )
     kept = {term.label for term in full.smooths}
     replaced = sum(f.edf for label, f in null._smoother.test_freedom.items() if label not in kept)
-    pvalues = [own.pvalue]
+    pvalues = [_LOOKS * own.pvalue]
     for rung in range(_RUNGS):
         try:
             terms = [

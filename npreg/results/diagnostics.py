@@ -11,6 +11,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.fitting import families, growth
 from npreg.fitting.concurvity import concurvity
+from npreg.fitting.lack_of_fit import ResidualBins
 from npreg.formula.timeline import time_order
 from npreg.parallel import dot
 from npreg.results.statistics import FitStatistics
@@ -122,7 +123,8 @@ class Diagnostics:
     def _bases(self) -> dict[str, growth.BasisCheck]:
         smoother = self._results._smoother
         return {
-            t.label: growth.check_basis(t, self._problem, smoother) for t in self._problem.splines
+            t.label: growth.check_basis(t, ResidualBins(t, self._problem.columns), smoother)
+            for t in self._problem.splines
         }
 
     @cached_property
@@ -236,7 +238,7 @@ class Diagnostics:
         is_full = check.edf > 0.85 * check.size
         if not written.options.is_selected or not (check.has_signal_left or is_full):
             return None
-        if not growth.has_room(written, self._problem, check):
+        if not check.has_room:
             return None
         if growth.can_grow(written) and not is_full:
             return None

@@ -49,7 +49,9 @@ class Rows(NamedTuple):
         return product
 
     def transposed_times(self, vector: Array, width: int) -> Array:
-        return np.bincount(self.columns.ravel(), (self.values * vector).ravel(), width)
+        product = np.zeros(width)
+        _scatter(self.columns, self.values, vector, product)
+        return product
 
     def gram(self, weights: Array, response: Array, width: int) -> Array:
         """A matrix U for which U + U' is [Z y]'W[Z y]. Such matrices add over chunks."""
@@ -85,6 +87,13 @@ def _multiply(columns: Array, values: Array, coefficients: Array, product: Array
     for slot in range(values.shape[0]):
         for i in range(values.shape[1]):
             product[i] += values[slot, i] * coefficients[columns[slot, i]]
+
+
+@compiled
+def _scatter(columns: Array, values: Array, vector: Array, product: Array) -> None:
+    for i in range(values.shape[1]):
+        for slot in range(values.shape[0]):
+            product[columns[slot, i]] += values[slot, i] * vector[i]
 
 
 @compiled
