@@ -37,6 +37,10 @@ class ExtrapolationWarning(NpregWarning):
     """A smooth term was evaluated outside the range of its data."""
 
 
+class LinkWarning(NpregWarning):
+    """A prediction lies where the link gives no valid mean, so that it is NaN."""
+
+
 class SeparationWarning(NpregWarning):
     """Some outcomes are predicted perfectly, so that estimates run off to infinity."""
 
@@ -47,6 +51,9 @@ def warn(category: type[NpregWarning], messages: list[str]) -> None:
         return
     package = str(Path(__file__).parent)
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+    while frame.f_back is not None and (
+        frame.f_code.co_filename.startswith(package)
+        or frame.f_globals.get("__name__") == "functools"
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(" ".join(dict.fromkeys(messages)), category, stacklevel=level)

@@ -13,7 +13,7 @@ import numpy as np
 from npreg import errors
 from npreg.fitting import families
 from npreg.fitting.estimate import estimate
-from npreg.fitting.problem import Problem, Timeline, Validation
+from npreg.fitting.problem import Problem, Validation
 from npreg.formula.frame import Frame, build_frame, capture_scope
 from npreg.formula.recipe import per_row
 from npreg.formula.table import Table
@@ -174,6 +174,7 @@ class SmoothModel:
         problem = self._problem(self._frame, self.family, self._estimates_alpha)
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))
+        ar1 = bool(ar1) if isinstance(ar1, np.bool_) else ar1
         if ar1 is not None and ar1 is not False:
             if ar1 is not True and not (isinstance(ar1, Real) and -1 < float(ar1) < 1):
                 raise ValueError(
@@ -184,7 +185,7 @@ class SmoothModel:
                     "cov_type='HC3' assumes independent errors; with ar1=, use variance="
                 )
             rho = None if ar1 is True else float(ar1)
-            problem = replace(problem, timeline=Timeline(*time_order(self._frame)), rho=rho)
+            problem = replace(problem, timeline=time_order(self._frame, strict=True), rho=rho)
         results = SmoothResults(self, self._frame, estimate(problem), cov_type)
         if variance is not None:
             results = self._reweighted(results, variance)
@@ -223,7 +224,9 @@ class SmoothModel:
                 "weights="
             )
         if self._source is None:
-            raise ValueError("a saved model no longer has its data; make a new one for variance=")
+            raise ValueError(
+                "a loaded or copied model has only its own columns; make a new one for variance="
+            )
         problem = results._fit.written
         frame = self._frame.with_terms(terms, *self._source)
         for _ in range(_VARIANCE_ROUNDS):

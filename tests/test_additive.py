@@ -31,6 +31,8 @@ DATA["exposure"] = np.log(DATA.w)
         "0 + g + g:x",
         "g:x",
         "x * z",
+        "x * z * w * g",
+        "x + x:z",
         "g * C(k)",
         "C(k, Sum):g:x + C(g, Treatment('b'))",
         "bs(x, df=5) * g + center(z)",
@@ -84,6 +86,7 @@ def test_without_smooths_the_fit_is_the_glm(response, family):
     assert_close(ours.params, theirs.params, 1e-7)
     assert_close(ours.bse, theirs.bse, 1e-7)
     assert_close([ours.deviance, ours.scale], [theirs.deviance, theirs.scale], 1e-7)
+    assert ours.null_deviance == pytest.approx(theirs.null_deviance)
     assert_close(ours.predict(DATA[:5]), theirs.fittedvalues[:5], 1e-7)
 
 
@@ -311,3 +314,9 @@ def test_the_analysts_second_formulas():
         seasons = fit("co2 ~ s(date) + s(date, period=365.25)", npreg.datasets.load("co2"))
     cycle = seasons.partial_values("s(date, period=365.25)")
     assert cycle["date"][cycle["mean"].idxmax()].month == 5
+
+
+def test_an_impossible_mean_is_nan_with_a_warning():
+    with pytest.warns(npreg.LinkWarning):
+        predicted = fit("size ~ x", DATA, family="gamma").predict({"x": [0.5, 50]})
+    assert predicted.isna().tolist() == [False, True]

@@ -1,5 +1,6 @@
 """Ordinary data, however it is typed, ordered or scaled."""
 
+import copy
 import datetime
 import decimal
 import re
@@ -31,7 +32,8 @@ def assert_same_fit(actual, expected, tolerance=1e-6):
 
 
 @pytest.mark.parametrize(
-    "terms", [*TERMS, "x * g + s(z)", "s(x, knots='quantile')", "kern(x, select='plugin')"]
+    "terms",
+    [*TERMS, "x * g + s(z)", "x * z * g", "s(x, knots='quantile')", "kern(x, select='plugin')"],
 )
 def test_units_of_x(terms):
     data = DATA.assign(x=np.round(DATA.x * 2**20) / 2**20)  # so that the shift itself is exact
@@ -451,3 +453,38 @@ def test_later_changes_do_not_reach_the_results(terms):
     result.fittedvalues.iloc[:] = 0
     assert_close(result.get_prediction(DATA).summary_frame(), expected, 1e-13)
     assert_close(result.resid, untouched.resid, 1e-13)
+
+
+@pytest.mark.parametrize("term", ["s(x)", "kern(x)", "lo(x)", "s(x) + z"])
+@pytest.mark.parametrize("far", [300, 1e9])
+def test_one_far_x_does_not_flatten_the_rest(term, far):
+    data = sample(6000).eval("y = y - cos(3 * z) - 0.5 * (g == 'b')")
+    data.loc[0, "x"] = far
+    with quietly():
+        assert fit(term, data).resid[1:].var() < 0.095
+
+
+@pytest.mark.parametrize("terms", ["s(x)", "lo(x)", "kern(x)"])
+def test_duplicated_rows_in_a_glm(terms):
+    data = DATA.assign(y=np.random.default_rng(1).poisson(np.exp(DATA.y)))
+    with pytest.warns(npreg.SelectionWarning, match="distinct"):
+        doubled = fit(terms, pd.concat([data, data]), family="poisson")
+    assert doubled.edf == pytest.approx(fit(terms, data, family="poisson").edf, rel=0.05)
+
+
+def test_weightless_validation_rows_are_as_if_removed():
+    validation = sample(80, 3).query("0.05 < x < 0.95")
+    padded = pd.concat([validation, validation[:5].assign(w=0, y=1e3)])
+    clean, result = (
+        fit("s(x)", DATA, weights="w", validation=rows) for rows in (validation, padded)
+    )
+    assert (result.edf, result.pse(padded)) == (clean.edf, clean.pse(validation))
+
+
+@pytest.mark.parametrize(
+    "terms", ["s(x - x.mean())", "s(x) + I(z / np.max(z)) + I(w > w.median())"]
+)
+def test_summaries_in_a_formula_keep_their_values(terms):
+    result = fit(terms, DATA)
+    for copied in (result, copy.deepcopy(result)):
+        assert_close(copied.predict(DATA[:1]), result.fittedvalues[:1])

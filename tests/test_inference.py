@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 import textbook
@@ -188,3 +189,44 @@ def test_rho_is_estimated_and_noise_is_not_taken_for_signal():
 @pytest.mark.parametrize(("figure", "found", "low", "high"), simulation.short_study())
 def test_short_simulation_study(figure, found, low, high):
     assert low <= found() <= high, figure
+
+
+@pytest.mark.parametrize(
+    ("small", "large"), [("g + s(x)", "g + s(x, by=g)"), ("s(x, K=3)", "s(x, K=20)")]
+)
+def test_anova_tells_terms_of_the_same_label_apart(small, large):
+    data = DATA.eval("y = y + 3 * (g == 'a') * cos(9 * x) + 2 * sin(12 * x)")
+    assert npreg.anova(fit(small, data), fit(large, data))["pvalue"].iloc[1] < 1e-6
+
+
+def test_anova_checks_parametric_nesting_and_ignores_the_origin_of_y():
+    with pytest.raises(ValueError, match="not nested"):
+        npreg.anova(fit("np.log(x)", DATA), fit("x + I(x**2)", DATA))
+    plain, moved = (
+        npreg.anova(fit("x", data), fit("s(x)", data))["statistic"].iloc[1]
+        for data in (DATA, DATA.eval("y = y + 1e10"))
+    )
+    assert moved == pytest.approx(plain, rel=1e-3)
+
+
+def test_panel_series_are_independent_in_any_order():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"t": np.tile(pd.date_range("2020", periods=300), 2), "g": np.repeat(["a", "b"], 300)}
+    )
+    data["y"] = lfilter([1], [1, -0.6], random.normal(size=(2, 300))).ravel()
+    shuffled = data.sample(frac=1, random_state=0)
+    rho = fit("g + s(t)", data, ar1=True).rho
+    assert rho == pytest.approx(0.6, abs=0.07)
+    assert fit("g + s(t)", shuffled, ar1=True).rho == pytest.approx(rho)
+    assert fit("s(t)", data, ar1=True).rho == pytest.approx(rho, abs=0.02)
+    with pytest.raises(ValueError, match="t has repeated values"):
+        fit("s(t)", shuffled, ar1=True)
+
+
+def test_variance_model_may_use_other_columns():
+    result = fit("s(x)", DATA, variance="g")
+    assert result.plot().axes
+    assert np.isfinite(result.get_prediction({"x": [0.5]}).conf_int()).all(axis=None)
+    with pytest.raises(ValueError, match="variance model.*no column 'g'"):
+        result.get_prediction({"x": [0.5]}).summary_frame()

@@ -243,3 +243,12 @@ def test_fast_plugin_is_near_the_exact_one():
         fit("kern(x, select='plugin', exact=exact)", sample(6000)) for exact in (False, True)
     )
     assert fast.bandwidth["x"] == pytest.approx(exact.bandwidth["x"], rel=0.02)
+
+
+@pytest.mark.parametrize("term", ["lo(x, span=0.2", "kern(x, h=0.3"])
+def test_in_a_gap_the_approximation_is_far_inside_the_standard_error(term):
+    data, gap = sample(6000).eval("x = x + 10 * (z > 0.5)"), {"x": [2, 3, 5, 7, 9]}
+    with quietly():
+        fast, exact = (fit(f"{term}, exact={e})", data).get_prediction(gap) for e in (False, True))
+    assert (np.abs(fast.predicted_mean - exact.predicted_mean) < 0.02 * exact.se_mean).all()
+    assert_close(fast.se_mean, exact.se_mean, 0.01)

@@ -169,7 +169,9 @@ class DenseBlock:
                 lams[self._lam_places(term)] = choice.values[term.label]
         least = np.exp(Ranges(system, self.coordinates.curves).vanishing)
         try:
-            return DenseSmoother(self, working, DenseFit(system, np.maximum(lams, least)))
+            return DenseSmoother(
+                self, working, DenseFit(system, np.clip(lams, least, 1e100 * least))
+            )
         except np.linalg.LinAlgError:
             terms = " + ".join(piece.label for piece in self.design.pieces)
             raise ValueError(f"the data cannot tell the terms of {terms} apart") from None

@@ -10,14 +10,15 @@ from npreg.fitting.problem import Problem
 _MOST_ROWS_CHECKED = 100_000
 
 
-def without_copies(problem: Problem) -> Problem | None:
-    """The problem with each row once, at its total weight, if many rows are exact copies.
+def without_copies(problem: Problem) -> tuple[Problem, int] | None:
+    """The problem with each row once, if many rows are exact copies, and the number of times over
+    that the whole was copied. Its weights are the rows' totals over that number.
 
     Rows that agree by chance, because x and y are both coarse, are left alone: there, each x
-    comes with several different y.
+    comes with several different y. Counts agree so often that only whole copies are sure.
     """
     count = len(problem.y)
-    if problem.family or problem.timeline or not 12 <= count <= _MOST_ROWS_CHECKED:
+    if problem.timeline or not 12 <= count <= _MOST_ROWS_CHECKED:
         return None
     if _distinct(problem.y) > 0.75 * count:
         return None
@@ -27,18 +28,22 @@ def without_copies(problem: Problem) -> Problem | None:
     for key in keys:
         for line in np.atleast_2d(problem.columns[key]):
             places = _mixed(places, line)
-    rows = _mixed(places, problem.less_offset(problem.y))
+    rows = _mixed(_mixed(places, problem.y), problem.less_offset(problem.y))
     distinct = _distinct(rows)
     if not 8 <= distinct <= min(0.75 * count, 1.5 * _distinct(places)):
         return None
     _, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
-    return replace(
+    times = int(np.gcd.reduce(np.bincount(copy_of)))
+    if problem.family is not None and times == 1:
+        return None
+    merged = replace(
         problem,
         columns={key: column.take(first, axis=-1) for key, column in problem.columns.items()},
         y=problem.y[first],
-        weights=np.bincount(copy_of, problem.weights),
+        weights=np.bincount(copy_of, problem.weights) / times,
         offset=None if problem.offset is None else problem.offset[first],
     )
+    return merged, times
 
 
 def _distinct(values: Array) -> int:

@@ -50,11 +50,18 @@ class Fit:
 def estimate(problem: Problem) -> Fit:
     _check(problem)
     is_selecting = any(term.options.is_selected for term in problem.smooths)
-    merged = without_copies(problem) if is_selecting else None
-    if merged is None:
+    copies = without_copies(problem) if is_selecting else None
+    if copies is None:
         return _grow(problem)
+    merged, times = copies
     chosen = _grow(merged)
-    final = _grow(replace(problem, smooths=chosen.held.smooths))
+    smooths = [
+        held.with_options(lam=held.options.lam * (times if written.options.lam is None else 1))
+        if isinstance(held.options, SplineOptions) and held.options.lam is not None
+        else held
+        for written, held in zip(problem.smooths, chosen.held.smooths)
+    ]
+    final = _grow(replace(problem, smooths=tuple(smooths)))
     report = replace(chosen.report, distinct_rows=len(merged.y))
     return Fit(problem, final.held, final.smoother, chosen.traces, report)
 

@@ -70,7 +70,10 @@ class ResidualBins:
                 pvalue = float(chdtrc(freedom, max(freedom + z * np.sqrt(2 * freedom), 0)))
                 if z > evidence:
                     gaps = [np.diff(edge[:: 2 ** (depth - level)]) for edge in edges]
-                    widths = [float(np.median(g[g > 0])) if g.any() else np.inf for g in gaps]
+                    widths = [
+                        float(np.quantile(g[g > 0], 0.5, method="lower")) if g.any() else np.inf
+                        for g in gaps
+                    ]
                     evidence, best = z, LackOfFit(z, min(1.0, depth * pvalue), widths)
             halved = sums.reshape(3, self._groups, *(2 ** (level - 1), 2) * dimension)
             sums = halved.sum(axis=tuple(range(3, 3 + 2 * dimension, 2)))

@@ -71,7 +71,7 @@ class LambdaSearch:
             self._labels += term.smooth.parameter_labels()
             if (lams := term.held_lams()) is not None:
                 self._held[places] = np.log(
-                    np.maximum(lams, np.exp(self._ranges.vanishing[places]))
+                    np.clip(lams, least := np.exp(self._ranges.vanishing[places]), 1e100 * least)
                 )
             elif term.options.log_lam is not None:
                 self._grids |= dict.fromkeys(places.tolist(), term.options.log_lam)

@@ -24,7 +24,7 @@ class Whitening(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """The rows in order of time, and the whole steps from each to the next."""
+    """The rows in order of time, and the whole steps from each to the next; inf between series."""
 
     order: Array
     steps: Array

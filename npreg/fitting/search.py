@@ -162,10 +162,8 @@ def solve_for_edf(
 
     most, least = edf(low), edf(high)
     if not least - 0.02 <= wanted <= most + 0.02:
-        raise ValueError(
-            f"{label}: df={wanted:g} is out of reach; on these data this term's df runs from "
-            f"{least:.2f} to {most:.2f}"
-        )
+        bound = f"at least {least:.2f}" if wanted < least else f"at most {most:.2f}"
+        raise ValueError(f"{label}: df={wanted:g} is out of reach; here this term's df is {bound}")
     if not least < wanted < most:
         return high if wanted <= least else low
     return float(brentq(lambda point: edf(point) - wanted, low, high, xtol=1e-9))

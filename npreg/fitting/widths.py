@@ -45,7 +45,7 @@ class _WidthSearch:
         self._criterion = criterion.given(working, working.sum_of_squares(y), term.size)
         self._top = np.log(widest(term))
         self._known: dict[object, tuple[float, float]] = {}
-        self._lowest = math.log((term.size + 2) / len(y)) if term.options.nearest else -20.0
+        self._lowest = math.log((term.size + 2) / len(y)) if term.options.nearest else -40.0
 
     def _evaluate(self, point: Array) -> tuple[float, float]:
         rows = self._term.predictors.count
@@ -107,13 +107,26 @@ class _WidthSearch:
             is_past = edf > plausible and len(losses) > 2 and min(losses[-2:]) > min(losses)
             if edf > self._criterion.edf_cap or is_past or steps[-1] <= self._lowest:
                 break
-            if is_saturated and not self._term.options.nearest:
+            if (
+                is_saturated
+                and not self._term.options.nearest
+                and self._parts_all_values(steps[-1])
+            ):
                 break
             # Wide kernel windows all give nearly the global polynomial.
             is_wide = not self._term.options.nearest and edf < 1.5 * self._term.size + 1
             is_far = len(losses) > 3 and min(losses[-3:]) > min(losses) + 10
-            steps.append(max(steps[-1] - (coarse if is_wide or is_far else fine), self._lowest))
+            steps.append(
+                max(
+                    steps[-1] - (coarse if is_wide or is_far or is_saturated else fine),
+                    self._lowest,
+                )
+            )
         return np.array(steps[::-1])
+
+    def _parts_all_values(self, step: float) -> bool:
+        """Whether the windows hold ties alone. Otherwise a flat edf only reflects a wide gap."""
+        return bool((np.exp(self._top + step) <= self._term.predictors.least_gaps).all())
 
     def _one_by_one(self, point: Array) -> Array:
         for cycle in progress(range(8), None, f"choosing {self._term.label}"):

@@ -1,7 +1,7 @@
 """Patsy's names and contrasts for the parametric terms, learned from the levels alone."""
 
 import math
-from functools import reduce
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import patsy.builtins
 from npreg.arrays import Array, Columns
 from npreg.formula.coding import Coding
 from npreg.limits import MAX_DENSE_COEFFICIENTS
-from npreg.terms.parametric import ParametricPart, ParametricTerm, row_products
+from npreg.terms.parametric import ParametricPart, ParametricTerm
 
 
 def build_parametric(
@@ -50,7 +50,7 @@ def build_parametric(
         if sum(block.shape[1] for block in blocks):
             names = tuple(info.column_names[info.term_slices[term]])
             counts = tuple(widths[key] for key in factors)
-            centres = np.zeros(math.prod(widths[key] for key in numerics))
+            centres = tuple(np.zeros(widths[key]) for key in numerics)
             coding = np.hstack(blocks)
             built.append(
                 ParametricTerm(term.name(), names, factors, counts, numerics, coding, centres)
@@ -82,34 +82,55 @@ def _coding(subterm: Any, keys: tuple[str, ...], widths: dict[str, int]) -> Arra
 
 
 def _centre(terms: list[ParametricTerm], columns: Columns) -> Array:
-    """Fill in the centres that the purely categorical terms can absorb; return the way back."""
+    """Fill in the centres wherever the lower terms can make up for them; return the way back.
+
+    A product of x - mean(x) and z - mean(z) differs from x z by multiples of x, z and 1, so each of
+    those must be in the model, for every cell of the term's factors.
+    """
     ends = np.cumsum([len(term.names) for term in terms], dtype=int)
-    places = [np.arange(end - len(term.names), end) for term, end in zip(terms, ends)]
-    uncentre = np.eye(sum(map(len, places)))
-    for term, place in zip(terms, places):
-        hosts = [
-            (host, host_place)
-            for host, host_place in zip(terms, places)
-            if not host.numerics and set(host.factors) <= set(term.factors)
-        ]
-        if not term.numerics or not hosts:
+    places = {term: np.arange(end - len(term.names), end) for term, end in zip(terms, ends)}
+    from_centred = np.eye(sum(map(len, places.values())))
+    centred = [term for term in terms if not term.numerics]
+    for term in sorted(terms, key=lambda term: len(term.numerics))[len(centred) :]:
+        means = [np.atleast_2d(columns[key]).mean(axis=1) for key in term.numerics]
+        if len(means) > 1 and term.slots > 1:
             continue
-        means = reduce(row_products, (np.atleast_2d(columns[key]) for key in term.numerics))
-        means = means.mean(axis=1)
-        shift = np.kron(np.eye(term.cells), means) @ term.coding
-        available = np.hstack([_on_cells(host, term) for host, _ in hosts])
-        shares = np.linalg.lstsq(available, shift, rcond=None)[0]
-        if (np.abs(available @ shares - shift) <= 1e-10 * np.abs(shift).max(axis=0)).all():
-            term.centres[:] = means
-            shares[np.abs(shares) < 1e-12 * np.abs(shares).max(axis=0)] = 0
-            uncentre[np.ix_(np.concatenate([p for _, p in hosts]), place)] = -shares
-    return uncentre
+        shares = np.zeros((len(from_centred), len(term.names)))
+        for kept in (c for size in range(len(means)) for c in combinations(term.numerics, size)):
+            rest = math.prod(mean for key, mean in zip(term.numerics, means) if key not in kept)
+            hosts = [
+                h
+                for h in centred
+                if set(h.numerics) == set(kept) and set(h.factors) <= set(term.factors)
+            ]
+            found = _shares(hosts, term, np.kron(np.eye(term.cells), rest) @ term.coding)
+            if found is None:
+                break
+            shares[np.concatenate([places[host] for host in hosts])] += found
+        else:
+            for centre, mean in zip(term.centres, means):
+                centre[:] = mean
+            centred.append(term)
+            from_centred[:, places[term]] += shares
+    # Shares point only to terms of lower degree, so this series for the inverse ends.
+    step = np.eye(len(from_centred)) - from_centred
+    degree = max((len(term.numerics) for term in terms), default=0)
+    return sum((np.linalg.matrix_power(step, k + 1) for k in range(degree)), np.eye(len(step)))
 
 
-def _on_cells(host: ParametricTerm, term: ParametricTerm) -> Array:
-    """The columns of `host` in each cell of `term`."""
+def _shares(hosts: list[ParametricTerm], term: ParametricTerm, wanted: Array) -> Array | None:
+    """How the hosts' columns combine to `wanted` in each cell of `term`, if they can."""
+    if not hosts:
+        return None
     levels = np.indices(term.level_counts).reshape(len(term.factors), term.cells)
-    cell = np.zeros(term.cells, np.intp)
-    for key, count in zip(host.factors, host.level_counts):
-        cell = cell * count + levels[term.factors.index(key)]
-    return host.coding[cell]
+    blocks = []
+    for host in hosts:
+        cell = np.zeros(term.cells, np.intp)
+        for key, count in zip(host.factors, host.level_counts):
+            cell = cell * count + levels[term.factors.index(key)]
+        blocks.append(host.coding[cell])
+    available = np.hstack(blocks)
+    shares = np.linalg.lstsq(available, wanted, rcond=None)[0]
+    shares[np.abs(shares) < 1e-12 * np.abs(shares).max(axis=0)] = 0
+    is_exact = np.abs(available @ shares - wanted) <= 1e-10 * np.abs(wanted).max(axis=0)
+    return shares if is_exact.all() else None

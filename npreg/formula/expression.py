@@ -37,20 +37,28 @@ class Expression:
             self._makes_factor = code.startswith(("C(", "factor("))
         self.columns, self.constants = binder.columns, binder.constants
         self.transforms, self._provided = binder.transforms, binder.provided
+        self._summaries: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression.restore, (self.code, *self.state())
 
-    def state(self) -> tuple[list[Any], dict[str, Any], list[Any]]:
-        return self.columns, self.constants, [transform.lesson for transform in self.transforms]
+    def state(self) -> tuple[list[Any], dict[str, Any], list[Any], dict[int, Any]]:
+        lessons = [transform.lesson for transform in self.transforms]
+        return self.columns, self.constants, lessons, self._summaries
 
     @classmethod
     def restore(
-        cls, code: str, columns: list[Any], constants: dict[str, Any], lessons: list[Any]
+        cls,
+        code: str,
+        columns: list[Any],
+        constants: dict[str, Any],
+        lessons: list[Any],
+        summaries: dict[int, Any],
     ) -> Expression:
         expression = cls(code, columns, constants, -1)
         for transform, lesson in zip(expression.transforms, lessons, strict=True):
             transform.learn(*lesson)
+        expression._summaries = summaries
         return expression
 
     @property
@@ -60,7 +68,7 @@ class Expression:
     def evaluate(self, column: Callable[[Any], Any], learn_from: Array | None = None) -> Any:
         if self._compiled is None:
             return column(self.columns[0])
-        namespace = self._provided | self.constants
+        namespace = self._provided | self.constants | {"_remember": self._remember}
         for i, name in enumerate(self.columns):
             namespace[f"_column_{i}"] = _widened(column(name), self._makes_factor)
         for i, transform in enumerate(self.transforms):
@@ -70,6 +78,10 @@ class Expression:
         finally:
             for transform in self.transforms:
                 transform.learn_from = None
+
+    def _remember(self, place: int, value: Any) -> Any:
+        """A summary of the rows, such as x.mean(), keeps the value that it had in the fit."""
+        return self._summaries.setdefault(place, value) if pd.api.types.is_scalar(value) else value
 
 
 def evaluate_option(code: str, scope: Mapping[str, Any]) -> Any:
@@ -119,6 +131,7 @@ class _Binder(ast.NodeTransformer):
     def __init__(self, names: list[Any], scope: Mapping[str, Any], count: int) -> None:
         self._names, self._scope, self._count = names, scope, count
         self.own_names: set[str] = set()
+        self._calls = 0
         self.columns: list[Any] = []
         self.constants: dict[str, Any] = {}
         self.provided: dict[str, Any] = {}
@@ -192,4 +205,8 @@ class _Binder(ast.NodeTransformer):
             self.transforms.append(Transform(function))
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
+        self._calls += 1
+        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        if names & self.own_names or not any(name.startswith("_column_") for name in names):
+            return node
+        return ast.Call(ast.Name("_remember", ast.Load()), [ast.Constant(self._calls), node], [])

@@ -61,8 +61,12 @@ class Frame:
         return {}
 
     def complete_rows(self, data: Any) -> NewRows:
-        """The rows of a validation sample that have the response and every predictor."""
+        """The rows of a validation sample that have every value, and no weight of 0."""
         rows = self.recipe.apply(data, [self.recipe.response, *self.predictor_keys])
+        if (name := self.recipe.weights_column) in rows.table:
+            counted = np.flatnonzero(per_row(name, "weights", rows.table)[rows.complete] > 0)
+            columns = {key: column.take(counted, axis=-1) for key, column in rows.columns.items()}
+            rows = NewRows(rows.table, rows.complete[counted], columns)
         if not len(rows.complete):
             raise ValueError("the validation sample has no complete row")
         return rows

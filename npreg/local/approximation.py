@@ -143,4 +143,6 @@ def _safety_margin(polynomial: LocalPolynomial) -> float:
     rule = polynomial.neighbourhood
     if "rectangular" in rule.kernels:
         return 12.0
-    return 5.0 if polynomial.predictors.dimension == 1 else 2.5
+    if polynomial.predictors.dimension == 1:
+        return 8.0 if rule.radial else 5.0
+    return 4.0 if rule.radial else 2.5

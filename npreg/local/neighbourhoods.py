@@ -48,7 +48,9 @@ class NearestNeighbours:
                 np.ascontiguousarray((at - origin).T / scales.T),
             )
             known = (x, points.counts, points.is_sorted, wanted - 1e-6)
-            size = max(1, 1_000_000 // x.shape[1])
+            size = max(
+                1, min(max(len(radii) // 2, 200_000 // x.shape[1]), 50_000_000 // x.shape[1])
+            )
             run_chunks(lambda rows: _radii(*known, centres[rows], radii[rows]), len(radii), size)
         # A span above 1 widens the squared distance to the furthest point, as in R.
         radii *= math.sqrt(max(self.span, 1.0))

@@ -103,7 +103,9 @@ class LocalPolynomial:
         dimension, count = targets.x.shape
         size = len(points.weights)
         polynomial = monomials(dimension, self.degree)
-        data = Data(points.x, points.weights, points.y, points.noise, points.is_sorted)
+        data = Data(
+            points.x, points.weights, points.y, points.counts, points.noise, points.is_sorted
+        )
         out = np.full((4, count), np.nan)
         out[LOWERED] = 0
 

@@ -7,6 +7,16 @@ import numpy as np
 from npreg.arrays import Array
 
 
+def tie_gap(values: Array, low: float, high: float) -> float:
+    """It goes by the spread of the bulk, so that a far outlier does not merge the other values."""
+    sample = np.sort(values[:: 1 + len(values) // 2000])
+    first, last = sample[len(sample) // 20], sample[-1 - len(sample) // 20]
+    size = max(abs(first), abs(last))
+    # The bulk may itself be one jittered value.
+    is_one_value = last - first <= 1e-9 * min(high - low, max(size, 1.0))
+    return float(1e-10 * (high - low if is_one_value else last - first) + 2 * np.spacing(size))
+
+
 class Predictors:
     def __init__(self, columns: tuple[Array, ...]) -> None:
         self.columns = columns
@@ -31,13 +41,12 @@ class Predictors:
     @cached_property
     def ties(self) -> Array:
         """Gaps this small are rounding or jitter, not information about a slope."""
-        gaps = []
-        for column, low, high in zip(self.columns, self.lower, self.upper):
-            sample = np.sort(column[:: 1 + self.count // 2000])
-            bulk = sample[-1 - len(sample) // 20] - sample[len(sample) // 20]
-            spread = bulk if bulk > 1e-9 * (high - low) else high - low
-            gaps.append(1e-10 * spread + 2 * np.spacing(max(abs(low), abs(high))))
-        return np.array(gaps)
+        return np.array(list(map(tie_gap, self.columns, self.lower, self.upper)))
+
+    @cached_property
+    def least_gaps(self) -> Array:
+        gaps = map(np.diff, self.sorted_columns)
+        return np.array([gap[gap > tie].min(initial=np.inf) for gap, tie in zip(gaps, self.ties)])
 
     @cached_property
     def scales(self) -> Array:

@@ -44,6 +44,7 @@ class Data(NamedTuple):
     x: Array
     weights: Array
     y: Array
+    counts: Array  # the rows that each point stands for; empty if they are the rows
     noise: Array  # the variance of each y; empty if the variance of the fit is not wanted
     is_sorted: bool  # by the first axis
 
@@ -234,13 +235,12 @@ def _orthogonalise(
 
 
 @vectorised
-def _is_spike(gain: float, inherited: float, weights: Array, count: int, total: float) -> bool:
-    if gain <= _SPIKE_GAIN**2 * max(inherited, 1 / total):
-        return False
+def _row_weight(weights: Array, rows: Array, count: int, total: float) -> float:
+    """The weight of a typical row in the window."""
     squares = 0.0
     for i in range(count):
-        squares += weights[i] * weights[i]
-    return gain * squares / total > _SPIKE_VARIANCE
+        squares += weights[i] * weights[i] / (rows[i] if len(rows) else 1.0)
+    return squares / total
 
 
 @vectorised
@@ -275,7 +275,7 @@ def solve_targets(
     If `rows` has a row for each target, it receives the smoother's rows. If it has only one, it
     receives their sum, weighted by `loads`.
     """
-    x, prior, y, noise, is_sorted = data
+    x, prior, y, counts, noise, is_sorted = data
     kernels, radial, ties, lower, upper = window
     exponents, parents, axes = polynomial
     centres, bandwidths, omitted, orders, factors = targets
@@ -363,7 +363,13 @@ def solve_targets(
                     at_target[0, k] ** 2 / norm,
                     at_target[0, parent] ** 2 / norms[parent],
                 )
-                if not (interior and _is_spike(gain, inherited, weights, count, total)):
+                is_spike = interior and gain > _SPIKE_GAIN**2 * max(inherited, 1 / total)
+                if is_spike:
+                    own = (
+                        _window_of(counts, start, index, count, scratch) if len(counts) else counts
+                    )
+                    is_spike = gain * _row_weight(weights, own, count, total) > _SPIKE_VARIANCE
+                if not is_spike:
                     norms[k], influence = norm, influence + gain
             lowered = lowered or norms[k] == 0
             share = at_target[1, k] / norm if norms[k] else 0.0

@@ -9,7 +9,7 @@ import pandas as pd
 from npreg.errors import NpregWarning
 from npreg.plots import canvas
 
-_SURFACE_POINTS = 110
+_SURFACE_POINTS = 100
 _TOO_FAR = 0.12  # of the unit square
 
 
@@ -52,7 +52,9 @@ class _Panel:
 
     def _table(self, grid: pd.DataFrame, alpha: float, simultaneous: bool) -> pd.DataFrame:
         if self.is_whole:
-            return self.results.get_prediction(grid).summary_frame(alpha, simultaneous)
+            prediction = self.results.get_prediction(grid)
+            band = prediction.conf_int(alpha, simultaneous=simultaneous).add_prefix("mean_ci_")
+            return band.assign(mean=prediction.predicted_mean)
         return self.results.partial_values(self.label, grid, alpha=alpha, simultaneous=simultaneous)
 
     def _points(self) -> Any:

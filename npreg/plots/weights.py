@@ -93,6 +93,7 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
 
 def _place(value: Any, column: pd.Series) -> float:
     values = pd.Series(value if pd.api.types.is_list_like(value) else [value])
+    values = values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
     return canvas.coordinates(pd.to_datetime(values) if column.dtype.kind == "M" else values)[0]
 
 

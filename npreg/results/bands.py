@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.errors import LinkWarning, warn
 from npreg.fitting import families
 from npreg.results.statistics import FitStatistics
 from npreg.terms.query import Query
@@ -67,7 +68,9 @@ class Estimates:
         if len(usable) < 2:
             return pointwise
         # In order of the predictors, so that the order of the rows does not change the draws.
-        usable = usable[np.lexsort(np.vstack([*self.query.columns.values()])[:, usable])]
+        usable = usable[
+            np.lexsort(np.vstack([self.values, *self.query.columns.values()])[:, usable])
+        ]
         most = int(np.clip(20 * results.edf, 200, _MOST_POINTS))
         usable = usable[np.linspace(0, len(usable) - 1, min(most, len(usable))).astype(np.intp)]
         covariance = results._smoother.covariance(self.query.take(usable), results._noise)
@@ -113,7 +116,15 @@ class Prediction:
 
     @cached_property
     def _mean(self) -> Array:
-        return families.mean(self._family, self._estimates.values)
+        mean = families.mean(self._family, self._estimates.values)
+        if (
+            self._family is not None
+            and (beyond := families.outside_support(self._family, mean)[0]).any()
+        ):
+            message = f"At {beyond.sum()} points the link gives an impossible mean, so it is NaN."
+            warn(LinkWarning, [f"{message} The log link has no such points."])
+            mean[beyond] = np.nan
+        return mean
 
     @cached_property
     def _errors(self) -> Array:
@@ -121,6 +132,7 @@ class Prediction:
             return self._estimates.errors
         with np.errstate(all="ignore"):
             slopes = self._family.link.inverse_deriv(self._estimates.values)
+        slopes = np.where(np.isnan(slopes) & np.isfinite(self._mean), 0, slopes)  # inf / inf
         return self._estimates.errors * np.abs(slopes)
 
     @property
@@ -133,9 +145,13 @@ class Prediction:
         """Their standard errors."""
         return self._series(self._errors)
 
-    def conf_int(self, alpha: float = 0.05, obs: bool = False) -> pd.DataFrame:
-        """The pointwise interval for the mean or, with `obs`, for a new observation."""
-        lower, upper = self._observation_band(alpha) if obs else self._mean_band(alpha, False)
+    def conf_int(
+        self, alpha: float = 0.05, obs: bool = False, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """The band for the mean or, with `obs`, for a new observation."""
+        lower, upper = (
+            self._observation_band(alpha) if obs else self._mean_band(alpha, simultaneous)
+        )
         return pd.DataFrame({"lower": self._series(lower), "upper": self._series(upper)})
 
     def summary_frame(self, alpha: float = 0.05, simultaneous: bool = False) -> pd.DataFrame:

@@ -59,8 +59,13 @@ def compare(
         return own._replace(
             pvalue=min(own.pvalue * (_LOOKS * (1 + _RUNGS) if selected else 1), 1.0)
         )
-    kept = {term.label for term in full.smooths}
-    replaced = sum(f.edf for label, f in null._smoother.test_freedom.items() if label not in kept)
+    curves = null._smoother.test_freedom
+    unshared = [
+        term
+        for term in smooths
+        if term.label in selected or term.label not in results._frame.term_keys
+    ]
+    replaced = sum(curves[label].edf for term in unshared for label in term.curve_labels)
     pvalues = [_LOOKS * own.pvalue]
     for rung in range(_RUNGS):
         try:
@@ -109,7 +114,7 @@ def _f_test(null: FitStatistics, larger: FitStatistics) -> Comparison:
         scale = (
             dot(shares, larger._noise.variances * larger._smoother.working.weights) / shares.sum()
         )
-    if gain <= 1e-20 * dot(larger._mean, larger._mean * larger._problem.weights):
+    if gain <= larger._rounding:
         return Comparison(df, 0.0, 1.0)
     wald = gain / scale if scale > 0 else np.inf
     # Directions that are only partly fitted vary less than whole ones would. Satterthwaite's
@@ -168,20 +173,31 @@ def _step(first: FitStatistics, second: FitStatistics) -> Comparison:
         return len(flexible) + len(results._frame.predictor_keys), results.edf
 
     small, large = sorted([first, second], key=size)
-    if unknown := [k for k in small.sources if k not in large.sources]:
-        raise ValueError(
-            f"the fits are not nested: {small.formula!r} uses {unknown[0]}, and {large.formula!r} "
-            "does not. Compare them by aic"
-        )
-    chosen = [
-        {t.label for t in r._fit.written.smooths if t.options.is_selected} for r in (small, large)
-    ]
+    _check_nested(small, large)
     held = {term.label: term for term in large._problem.smooths}
-    shared = tuple(
-        held[t.label] if t.label in chosen[0] & chosen[1] else t for t in small._problem.smooths
-    )
-    new = sorted(chosen[1] - chosen[0])
+    chosen = {term.label: term for term in large._fit.written.smooths if term.options.is_selected}
+    same = {
+        t.label
+        for t in small._fit.written.smooths
+        if t.label in chosen and t.matches(chosen[t.label])
+    }
+    shared = tuple(held[t.label] if t.label in same else t for t in small._problem.smooths)
+    new = [label for label in chosen if label not in same]
     return compare(large, small._problem.parametric, shared, new, small._problem.columns)
+
+
+def _check_nested(small: FitStatistics, large: FitStatistics) -> None:
+    """Exactly for parametric models; a smooth can come near any function of its predictors."""
+    missing = [name for name in small.sources if name not in large.sources]
+    if not missing and not large._problem.smooths:
+        fitted = small._smoother.fitted
+        gap = np.abs(large._smoother.predict(large._problem.query, fitted) - fitted).max()
+        missing = ["terms"] * bool(gap > 1e-5 * np.ptp(fitted) + 1e-10 * np.abs(fitted).max())
+    if missing:
+        raise ValueError(
+            f"the fits are not nested: {small.formula!r} has {missing[0]}, which "
+            f"{large.formula!r} lacks. Compare them by aic"
+        )
 
 
 def _check_comparable(first: FitStatistics, second: FitStatistics) -> None:
@@ -204,3 +220,5 @@ def _check_comparable(first: FitStatistics, second: FitStatistics) -> None:
     }
     if len(kinds) > 1:
         raise ValueError("the fits have different families or links, so they cannot be compared")
+    if (first.rho is None) != (second.rho is None):
+        raise ValueError("only one of the fits has ar1=, so they cannot be compared")

@@ -210,7 +210,11 @@ class Predictions(Coefficients):
         """As a model of the noise variance: weight 1 stands for the mean variance in the fit."""
         variances = self._mean
         if rows is not None:
-            own = self._frame.recipe.apply(rows.table, self._frame.predictor_keys)
+            try:
+                own = self._frame.recipe.apply(rows.table, self._frame.predictor_keys)
+            except ValueError as error:
+                remedy = "conf_int() gives the band for the mean without it"
+                raise ValueError(f"for the variance model, {error}; {remedy}") from None
             question = Question(Query(own.columns, len(own.complete)), own.table.index, own)
             estimates = self._estimates(question, None, quiet=True)
             variances = families.mean(self.family, estimates.spread(estimates.values))[
@@ -292,7 +296,7 @@ class Predictions(Coefficients):
         Parameters
         ----------
         newdata : DataFrame or dict
-            With the response. Rows with a missing value are left out.
+            With the response. Rows with a missing value or weight 0 are left out.
         offset : array_like, optional
             As for `predict`.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,11 @@ import pandas as pd
 
 from npreg.arrays import Array
 from npreg.fitting import families
-from npreg.fitting.estimate import Fit
+from npreg.fitting.estimate import Fit, estimate
 from npreg.fitting.smoother import Noise
 from npreg.formula.frame import Frame
 from npreg.parallel import dot
+from npreg.terms.parametric import ParametricPart
 
 
 class FitStatistics:
@@ -231,16 +233,28 @@ class FitStatistics:
 
     @cached_property
     def null_deviance(self) -> float:
-        """The deviance of the mean alone."""
+        """The deviance of the intercept alone, with any offset."""
         problem, y = self._problem, self._frame.y
         if self.family is not None:
             mean = np.full(len(y), np.average(y, weights=problem.weights))
-            return float(self.family.deviance(y, mean, problem.weights))
+            if problem.offset is not None:
+                null = estimate(replace(problem, parametric=ParametricPart.intercept(), smooths=()))
+                mean = families.mean(self.family, null.smoother.fitted + problem.offset)
+            with np.errstate(all="ignore"):
+                return float(self.family.deviance(y, mean, problem.weights))
+        y = problem.less_offset(y)
         working = problem.working(problem.weights, y)
         precision = working.precision_times(np.ones(len(y)))
         centred = y - y[0]
         centred -= dot(precision, centred) / precision.sum()
         return working.sum_of_squares(centred if self._has_constant else y)
+
+    @cached_property
+    def _rounding(self) -> float:
+        """A weighted sum of squares that rounding alone could produce."""
+        working = self._smoother.working
+        spread = 1e-10 * np.ptp(working.response) + 1e-14 * abs(working.mean)
+        return float(working.total_weight * spread**2) if self.family is None else 1e-20
 
     @property
     def _has_constant(self) -> bool:

@@ -62,7 +62,7 @@ def _wood_test(
     if not np.isfinite(covariance).all() or not len(root):
         return Comparison(rank, np.nan, np.nan)
     curve = root @ block.coefficients
-    if curve @ curve <= 1e-20 * (block.working.weights @ block.working.response**2):
+    if curve @ curve <= results._rounding:
         return Comparison(rank, 0.0, 1.0)
     variances, directions = np.linalg.eigh(covariance)
     available = int((variances > 1e-13 * variances[-1]).sum())

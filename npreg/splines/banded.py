@@ -64,7 +64,7 @@ class BandedSystem:
         self.onset = float(self.gram[seen, 0].mean() / self.penalty_diagonal.max())
 
     def fit(self, lams: Array) -> BandedFits:
-        lams = np.maximum(lams, VANISHING_PENALTY * self.onset)
+        lams = np.minimum(np.maximum(lams, VANISHING_PENALTY * self.onset), 1e90 * self.onset)
         shape = (self.size + self.width, self.width, len(lams))
         factor, coefficients = np.zeros(shape), np.zeros((shape[0], shape[2]))
         rss, penalised_rss = np.full((2, len(lams)), self._unexplained)

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from npreg.arrays import Array
 
 
@@ -71,6 +73,11 @@ class Smooth(Generic[Options]):
     def with_options(self, **changes: Any) -> Smooth[Options]:
         return replace(self, options=replace(self.options, **changes))
 
+    def matches(self, other: Smooth[Any]) -> bool:
+        """Whether the two are the same term, whatever criterion each names."""
+        mine, theirs = ({**vars(term.options), "select": ""} for term in (self, other))
+        return mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
+
     @property
     def keys(self) -> tuple[str, ...]:
         by = self.options.by
@@ -87,3 +94,9 @@ class Smooth(Generic[Options]):
         if len(options.predictors) == 1 or (isinstance(options, LocalOptions) and options.nearest):
             return self.curve_labels
         return [f"{curve}[{name}]" for curve in self.curve_labels for name in options.predictors]
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return bool(np.array_equal(first, second))

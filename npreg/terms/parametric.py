@@ -26,7 +26,7 @@ class ParametricTerm:
     level_counts: tuple[int, ...]
     numerics: tuple[str, ...]
     coding: Array
-    centres: Array
+    centres: tuple[Array, ...]  # for each of the numerics, one for each of its columns
 
     @property
     def size(self) -> int:
@@ -34,7 +34,7 @@ class ParametricTerm:
 
     @property
     def slots(self) -> int:
-        return len(self.centres)
+        return self.size // self.cells
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -45,13 +45,11 @@ class ParametricTerm:
         if any(key not in self.numerics or order > 1 for key, order in orders.items()):
             return None
         values = np.ones((1, query.count))
-        for key in self.numerics:
+        for key, centre in zip(self.numerics, self.centres):
             if key not in orders:
-                values = row_products(values, query.columns[key])
+                values = row_products(values, query.columns[key] - centre[:, None])
             elif factor is not None:
                 values, factor = row_products(values, factor), None
-        if self.numerics and not orders:
-            values -= self.centres[:, None]
         rows = Rows.dense(values if factor is None else values * factor)
         if not self.factors:
             return rows
@@ -89,5 +87,5 @@ class ParametricPart:
 
     @classmethod
     def intercept(cls) -> ParametricPart:
-        term = ParametricTerm("Intercept", ("Intercept",), (), (), (), np.ones((1, 1)), np.zeros(1))
+        term = ParametricTerm("Intercept", ("Intercept",), (), (), (), np.ones((1, 1)), ())
         return cls((term,), np.ones((1, 1)))

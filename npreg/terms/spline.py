@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.local.predictors import tie_gap
 from npreg.splines.basis import Basis, wrap
 from npreg.splines.penalties import diagonalise, null_dimension, penalty_root
 from npreg.splines.rows import Rows
@@ -128,6 +129,10 @@ def _knots(smooth: Smooth[SplineOptions], columns: Columns, margin: int) -> Arra
     least = 2 if period else max(2, options.p[margin])
     if high - low <= rounding or (least > 2 and len(np.unique(x)) < least):
         raise ValueError(f"{smooth.label} needs at least {least} distinct values of {key}")
+    if abs(math.log10(high - low)) * 2 * max(options.p[margin], 1) > 200:
+        raise ValueError(
+            f"{smooth.label}: {key} spans {high - low:.0e}, so its penalty overflows; rescale it"
+        )
     if not isinstance(rule, str):
         if period is not None:
             open_ended = np.ptp(rule) < period * (1 - 1e-9)
@@ -148,7 +153,7 @@ def _knots(smooth: Smooth[SplineOptions], columns: Columns, margin: int) -> Arra
         knots[-1] = high
     else:
         values = np.sort(np.append(wrap(x, low, period), high) if period else x)
-        values = values[np.append(True, np.diff(values) > 1e-11 * (high - low))]
+        values = values[np.append(True, np.diff(values) > tie_gap(values, low, high))]
         values[-1] = high
         knots = np.interp(np.linspace(0, len(values) - 1, count), np.arange(len(values)), values)
     if (knots[1:] - knots[:-1]).min() <= 0:

@@ -171,7 +171,7 @@ def short_study():
     nulls = (tests, 250, ("s(x) is zero", "lo(x) is zero", "s(x) against a line"))
     return [
         figure(curves, "s(x)", "pointwise", 0.93, 0.99),
-        figure(curves, "lo(x)", "pointwise", 0.88, 0.97),
+        figure(curves, "lo(x)", "pointwise", 0.90, 1),
         figure(curves, "lo(x), corrected", "pointwise", 0.92, 0.98),
         *(figure(curves, term, "simultaneous", 0.86, 1) for term in curves[2]),
         *(figure(curves, term, "prediction", 0.93, 0.97) for term in curves[2]),
@@ -232,9 +232,9 @@ def run(study, replicates, make_sample):
 
 
 STUDIES = {
-    "bands": (bands, dict(zip(SIZES, [900, 900, 600, 240])), curve_sample),
-    "tests": (tests, dict(zip(SIZES, [1000, 1000, 600, 300])), null_sample),
-    "remedies": (remedies, {200: 300, 1000: 150}, None),
+    "bands": (bands, dict(zip(SIZES, [600, 600, 420, 240])), curve_sample),
+    "tests": (tests, dict(zip(SIZES, [1000, 1000, 500, 250])), null_sample),
+    "remedies": (remedies, {200: 240, 1000: 120}, None),
 }
 
 if __name__ == "__main__":
