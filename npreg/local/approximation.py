@@ -14,7 +14,7 @@ from npreg.local.interpolation import (
     unit_checkpoints,
     unit_vertices,
 )
-from npreg.local.neighbourhoods import NearestNeighbours
+from npreg.local.neighbourhoods import FixedBandwidth, NearestNeighbours
 from npreg.local.points import Points
 from npreg.local.polynomial import LocalPolynomial
 from npreg.local.solver import INFLUENCE, VALUE
@@ -67,6 +67,8 @@ def _choose_sources(
 ) -> tuple[Cells | None, Sources]:
     known = polynomial.predictors
     share = {1: 1 / 32, 2: 1 / 12}.get(known.dimension, 1 / 6)
+    if known.dimension > 1 and isinstance(polynomial.neighbourhood, FixedBandwidth):
+        share *= 2  # there is no radius to be read off the points
     while share > 1e-4:
         # Uniform data fill this many cells; do not build them if the rows would be fewer.
         if known.dimension * (1.5 / share) ** known.dimension > known.count / 4:
@@ -101,7 +103,7 @@ def _sources_pass(
     fine = polynomial.fit(points, at)[VALUE]
     coarse = polynomial.fit(coarsen(polynomial, points, guide, 2.5 * share), at)[VALUE]
     gaps = np.nan_to_num(np.abs(fine - coarse), nan=np.inf)
-    if gaps.max() > 1.5 * tolerance:
+    if gaps.max() > 1.2 * tolerance:
         return False
     worst = np.argsort(gaps)[-int(np.clip(400_000 // known.count, 2, 16)) :]
     counts = np.ones(known.count if known.dimension > 1 else 0)
@@ -125,6 +127,12 @@ def _choose_vertices(
         worst = errors[VALUE].max(axis=1)
         passed = worst <= tolerance / _safety_margin(polynomial)
         passed &= (errors[INFLUENCE] <= _INFLUENCE_TOLERANCE * truth[INFLUENCE]).all(axis=1)
+        if "rectangular" in polynomial.neighbourhood.kernels:
+            # The fit jumps as each row enters a window, which no checkpoint can be sure to see.
+            leverage = (
+                at_vertices[INFLUENCE].max(axis=1) * points.weights.sum() / points.counts.sum()
+            )
+            passed &= 4 * np.sqrt(cells.counts[pending]) * leverage <= promised_error(dimension)
         widths = cells.widths(pending)
         passed |= widths.max(axis=1) == 0
         smooth.append(pending[passed])
@@ -139,10 +147,8 @@ def _choose_vertices(
 
 
 def _safety_margin(polynomial: LocalPolynomial) -> float:
-    """A few checkpoints can miss the peak of an error, the more so if the fit has jumps."""
+    """A few checkpoints can miss the peak of an error, the more so if the radius has kinks."""
     rule = polynomial.neighbourhood
-    if "rectangular" in rule.kernels:
-        return 12.0
     if polynomial.predictors.dimension == 1:
         return 8.0 if rule.radial else 5.0
-    return 4.0 if rule.radial else 2.5
+    return 4.5 if rule.radial else 3.0

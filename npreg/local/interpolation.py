@@ -21,8 +21,10 @@ def unit_vertices(dimension: int) -> Array:
 
 @cache
 def unit_checkpoints(dimension: int) -> Array:
-    """Where the error of the interpolant peaks."""
-    return np.array([(0.5,) * dimension, *product((0.08, 0.92), repeat=dimension)]).T
+    """Where the error of the interpolant peaks: the centre, near the corners, and mid-face."""
+    faces = [0.5 + side * axis for axis in np.eye(dimension) for side in (-0.5, 0.5)]
+    inside = [(0.5,) * dimension, *product((0.08, 0.92), repeat=dimension)]
+    return np.array([*inside, *faces * (dimension > 1)]).T
 
 
 def _powers(unit_points: Array) -> Array:
