@@ -230,3 +230,14 @@ def test_variance_model_may_use_other_columns():
     assert np.isfinite(result.get_prediction({"x": [0.5]}).conf_int()).all(axis=None)
     with pytest.raises(ValueError, match="variance model.*no column 'g'"):
         result.get_prediction({"x": [0.5]}).summary_frame()
+
+
+@pytest.mark.parametrize(
+    ("rho", "cycles", "is_flagged"), [(0.9, 1, True), (0.6, 1, True), (0, 25, False)]
+)
+def test_correlated_noise_is_flagged_even_when_the_trend_absorbs_it(rho, cycles, is_flagged):
+    t = np.arange(800)
+    noise = lfilter([0.5], [1, -rho], np.random.default_rng(0).normal(size=800))
+    data = {"t": t, "y": np.sin(2 * np.pi * cycles * t / 800) + noise}
+    assert ("fit(ar1=True)" in text(fit("s(t)", data))) == is_flagged
+    assert np.std(fit("s(t)", data, ar1=True).fittedvalues - data["y"] + noise) < 0.5

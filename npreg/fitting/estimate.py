@@ -117,11 +117,17 @@ def _grow(problem: Problem) -> Fit:
     sized = {term.label: growth.first_size(term) for term in problem.splines}
     growing = {term.label: 0.0 for term in problem.splines if growth.can_grow(term)}
     bins = {label: ResidualBins(sized[label], problem.columns) for label in growing}
+    misfit = None
     for _ in range(_GROWTH_ROUNDS):
         placed = {label: place_knots(term, problem.columns) for label, term in sized.items()}
         current = replace(problem, smooths=tuple(placed.get(t.label, t) for t in problem.smooths))
         fitter = _fitter(current)
         outcome = iterate(current, fitter, criterion)
+        if not growing:
+            break
+        before, misfit = misfit, growth.Misfit.of(outcome.problem, outcome.smoother)
+        if before is not None and misfit.chases_noise(before, len(problem.y)):
+            break
         larger = {}
         for term in problem.splines:
             if term.label in growing:

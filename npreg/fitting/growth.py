@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npreg.fitting import families
 from npreg.fitting.lack_of_fit import LackOfFit, ResidualBins
 from npreg.fitting.problem import Problem
 from npreg.fitting.smoother import Smoother
@@ -55,6 +56,28 @@ def check_basis(term: Smooth[SplineOptions], bins: ResidualBins, smoother: Smoot
     # Straight pieces need more knots than cubics for each degree of freedom.
     room = math.prod(k * (0.3 if d == 1 else 0.6) for k, d in zip(sizes(options), options.degree))
     return BasisCheck(math.prod(sizes(options)), edf, edf / room, bins.test(scores), bins.distinct)
+
+
+class Misfit(NamedTuple):
+    deviance: float
+    edf: float
+
+    @classmethod
+    def of(cls, problem: Problem, smoother: Smoother) -> "Misfit":
+        assert smoother.block is not None
+        if problem.family is None:
+            working = smoother.working
+            return cls(
+                working.sum_of_squares(working.response - smoother.fitted), smoother.block.edf
+            )
+        mean = families.mean(problem.family, problem.plus_offset(smoother.fitted))
+        return cls(problem.family.deviance(problem.y, mean, problem.weights), smoother.block.edf)
+
+    def chases_noise(self, before: "Misfit", rows: int) -> bool:
+        """Whether many degrees of freedom were added that BIC would not pay for. Under correlated
+        or overdispersed noise, a basis would otherwise grow without end."""
+        added, scale = self.edf - before.edf, self.deviance / max(rows - self.edf, 1)
+        return added > 10 and before.deviance - self.deviance < math.log(rows) * added * scale
 
 
 def can_grow(term: Smooth[SplineOptions]) -> bool:

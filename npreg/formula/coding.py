@@ -68,9 +68,8 @@ class Coding:
         recoded = np.array([*(places.get(_plain(level), -2) for level in levels), -1])[codes]
         if (recoded == -2).any():
             raise ValueError(
-                f"{name} has the level {levels[codes[np.argmin(recoded)]]!r}, which the fit "
-                "has not "
-                f"seen; it knows {', '.join(map(repr, self.levels[:12]))}"
+                f"{name} has the level {levels[codes[np.argmin(recoded)]]!r}, which the fit has "
+                f"not seen; it knows {', '.join(map(repr, self.levels[:12]))}"
             )
         return recoded
 

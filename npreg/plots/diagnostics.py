@@ -50,6 +50,6 @@ def _against(ax: Any, x: Array, y: Array) -> None:
     canvas.cloud(ax, x, y)
     places, _ = canvas.bins(x, int(np.clip(np.sqrt(len(x)) / 1.3, 3, 60)))
     counts = np.bincount(places)
-    full = counts >= 4
+    full = counts >= max(4, min(len(x) // 200, 100))
     means = (np.bincount(places, values)[full] / counts[full] for values in (x, y))
     ax.plot(*means, color=canvas.INK, lw=1.5)

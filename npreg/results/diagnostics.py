@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.fitting import families, growth
 from npreg.fitting.concurvity import concurvity
+from npreg.fitting.estimate import estimate
 from npreg.fitting.lack_of_fit import ResidualBins
 from npreg.formula.timeline import time_order
 from npreg.parallel import dot
@@ -19,6 +21,7 @@ from npreg.results.statistics import FitStatistics
 #: A note needs this p-value, and an effect large enough to matter.
 _CLEAR = 1e-3
 _MOST_ROWS_FOR_VARIANCE = 50_000
+_MOST_ROWS_FOR_REFIT = 10_000
 
 
 class Check(NamedTuple):
@@ -155,7 +158,7 @@ class Diagnostics:
         if self._residuals is None:
             return []
         variance = self._variance_note()
-        serial = self._autocorrelation_note()
+        serial = self._autocorrelation_note() or self._absorbed_noise_note()
         notes = [
             variance,
             serial,
@@ -166,9 +169,8 @@ class Diagnostics:
             remedy = "family='negative_binomial'" if is_count else "fit(cov_type='HC3')"
             if self._results.cov_type != "HC3":
                 notes.append(
-                    f"The data are overdispersed (Pearson chi2 / df = {check.statistic:.2f}), "
-                    "so the "
-                    f"standard errors are too small. Use {remedy}."
+                    f"The data are overdispersed (Pearson chi2 / df = {check.statistic:.2f}), so "
+                    f"the standard errors are too small. Use {remedy}."
                 )
         notes += map(self._basis_note, self._results._fit.written.splines)
         # A trend that follows correlated noise can mimic anything; that is the fault to mend.
@@ -176,9 +178,8 @@ class Diagnostics:
         if tangled and not serial:
             notes.append(
                 "Concurvity: the other terms can reproduce over 90% of "
-                f"{' and of '.join(tangled)}. "
-                "Predictions are sound, but single terms and their tests are not. Drop or "
-                "merge a term."
+                f"{' and of '.join(tangled)}. Predictions are sound, but single terms and their "
+                "tests are not. Drop or merge a term."
             )
         return [note for note in notes if note]
 
@@ -205,18 +206,39 @@ class Diagnostics:
         threshold = max(0.1, 3.1 / np.sqrt(self._results.nobs))
         if correlations[0] < threshold or self._autocorrelation.pvalue > _CLEAR:
             return None
-        remedy = "use fit(ar1=True)"
+        remedy = "If that order is time, use fit(ar1=True)"
         if self._results.rho is not None:
-            remedy = "AR(1) does not describe it: add the missing term, or thin the series"
+            remedy = "AR(1) errors do not remove it: add a missing term, or thin the series"
         elif self._problem.family is not None:
-            remedy = "add a smooth of time, or thin the series"
+            remedy = "If that order is time, add a smooth of time, or thin the series"
         elif self._problem.locals:
-            remedy = "use s() terms with fit(ar1=True)"
+            remedy = "If that order is time, use s() terms with fit(ar1=True)"
         return (
-            f"The residuals show autocorrelation along {name} (lag 1: {correlations[0]:.2f}), "
-            "so noise "
-            "may be taken for signal and the bands are too narrow. If that order is time, "
-            f"{remedy}."
+            f"The residuals show autocorrelation along {name} (lag 1: {correlations[0]:.2f}), so "
+            f"noise may be taken for signal and the bands are too narrow. {remedy}."
+        )
+
+    def _absorbed_noise_note(self) -> str | None:
+        """A trend can follow correlated noise so closely that its residuals look independent."""
+        results, problem = self._results, self._results._fit.written
+        is_rough = max(15, results.nobs / 50) < results.edf and results.nobs <= _MOST_ROWS_FOR_REFIT
+        if not is_rough or problem.family or problem.locals or problem.timeline:
+            return None
+        timeline = time_order(results._frame)
+        time = timeline.name.partition(" within ")[0]
+        if not any(time in term.keys and term.options.is_selected for term in problem.splines):
+            return None
+        try:
+            serial = estimate(replace(problem, timeline=timeline, validation=None))
+        except ValueError:  # too large for the dense solver
+            return None
+        rival = FitStatistics(results._frame, serial, "nonrobust")
+        if rival.edf > 0.7 * results.edf or rival.bic + np.log(results.nobs) > results.bic:
+            return None
+        return (
+            f"The fit seems to follow autocorrelation along {time}: AR(1) errors (rho "
+            f"{rival.rho:.2f}) describe the data better, with {rival.edf:.0f} edf in place of "
+            f"{results.edf:.0f}. Use fit(ar1=True)."
         )
 
     def _normality_note(self) -> str | None:

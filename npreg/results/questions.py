@@ -153,7 +153,6 @@ def _outside(frame: Frame, rows: NewRows, part: Part | None) -> list[str]:
                 )
                 messages.append(
                     f"{count} of {len(x)} points lie outside the range of {key} in the fit "
-                    f"({first} "
-                    f"to {last}); {term.label} {how} there."
+                    f"({first} to {last}); {term.label} {how} there."
                 )
     return messages

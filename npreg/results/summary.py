@@ -202,24 +202,21 @@ def fit_messages(results: Any) -> list[tuple[str, str]]:
     if not results._smoother.converged:
         messages.append((
             "convergence",
-            f"Backfitting did not converge for {terms}, which can stand in for each other. "
-            "Drop one, "
-            "or widen the spans.",
+            f"Backfitting did not converge for {terms}, which can stand in for each other. Drop "
+            "one, or widen the spans.",
         ))  # fmt: skip
     if report.rough:
         messages.append((
             "selection",
-            f"The search for {', '.join(dict.fromkeys(report.rough))} ended at the rough end "
-            "of its "
-            "range, so the fit may follow the noise. See plot_selection(), or set df=.",
+            f"The search for {', '.join(dict.fromkeys(report.rough))} ended at the rough end of "
+            "its range, so the fit may follow the noise. See plot_selection(), or set df=.",
         ))  # fmt: skip
     if report.distinct_rows is not None:
         messages.append((
             "selection",
-            f"Only {report.distinct_rows} of the {results.nobs} rows are distinct. The "
-            "smoothing was "
-            "chosen with each counted once, since copies drive any criterion to the rough end; the "
-            "standard errors still treat all the rows as independent.",
+            f"Only {report.distinct_rows} of the {results.nobs} rows are distinct. The smoothing "
+            "was chosen with each counted once, since copies drive any criterion to the rough "
+            "end; the standard errors still treat all the rows as independent.",
         ))  # fmt: skip
     return messages + [
         ("rank", lowered_message(label)) for label in results._smoother.lowered(problem.query)

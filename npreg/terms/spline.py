@@ -159,7 +159,6 @@ def _knots(smooth: Smooth[SplineOptions], columns: Columns, margin: int) -> Arra
     if (knots[1:] - knots[:-1]).min() <= 0:
         raise ValueError(
             f"{smooth.label}: {key} varies too little for its size to place {count} distinct "
-            "knots. "
-            "Subtract its origin, or lower K."
+            "knots. Subtract its origin, or lower K."
         )
     return knots
