@@ -240,4 +240,6 @@ def test_correlated_noise_is_flagged_even_when_the_trend_absorbs_it(rho, cycles,
     noise = lfilter([0.5], [1, -rho], np.random.default_rng(0).normal(size=800))
     data = {"t": t, "y": np.sin(2 * np.pi * cycles * t / 800) + noise}
     assert ("fit(ar1=True)" in text(fit("s(t)", data))) == is_flagged
-    assert np.std(fit("s(t)", data, ar1=True).fittedvalues - data["y"] + noise) < 0.5
+    assert np.std(fit("s(t)", data, ar1=True).fittedvalues - data["y"] + noise) < (
+        0.5 if rho else 0.2
+    )

@@ -124,11 +124,13 @@ class DenseBlock:
         )
 
     def reml(self, working: Working, choice: Choice) -> float:
-        """The REML loss at a choice, less the log determinant of the noise."""
+        """The REML loss at a choice, with the log determinant of the noise."""
         fit = self.smoother(working, choice).fit
         criterion = Criterion("reml", len(working.weights))
         criterion = criterion.given(working, fit.system.total, self._unpenalised(fit.system))
-        return float(criterion.misfit(fit.penalised_rss)[0]) + fit.log_det_ratio
+        roots = np.sqrt(working.weights) if working.whitening is None else working.whitening.own
+        loss = criterion.misfit(fit.penalised_rss)[0] + fit.log_det_ratio
+        return float(loss - 2 * np.log(roots).sum())
 
     def _lam_places(self, term: SplineTerm) -> Array:
         return np.concatenate([c.lams for c in self.coordinates.curves if c.term is term])

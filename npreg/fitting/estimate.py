@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.spline import SplineTerm, place_knots
 
 _GROWTH_ROUNDS = 12
+_MOST_COEFFICIENTS_COMPARED = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ def estimate(problem: Problem) -> Fit:
     is_selecting = any(term.options.is_selected for term in problem.smooths)
     copies = without_copies(problem) if is_selecting else None
     if copies is None:
-        return _grow(problem)
+        return _grow(problem) if problem.timeline is None else _grow_series(problem)
     merged, times = copies
     chosen = _grow(merged)
     smooths = [
@@ -73,6 +74,9 @@ def assemble(held: Problem, working: Working) -> Smoother:
 
 
 def _check(problem: Problem) -> None:
+    size = abs(problem.y[:: 1 + len(problem.y) // 1000]).max()
+    if size and not 1e-60 < size < 1e60:
+        raise ValueError(f"the response is of size {size:.0e}, so its squares overflow; rescale it")
     for term in problem.splines:
         if len(problem.y) < (least := max(3, max(term.options.p) + 1)):
             raise ValueError(f"{term.label} needs at least {least} rows, and has {len(problem.y)}")
@@ -112,9 +116,38 @@ def _fitter(problem: Problem) -> Fitter:
     return Additive(problem, splines, locals_) if locals_ else DenseBlock(problem, splines)
 
 
-def _grow(problem: Problem) -> Fit:
+def _grow_series(problem: Problem) -> Fit:
+    """From a small basis, AR(1) errors can pass for a wiggly signal. If the basis that independent
+    errors call for explains the data better, start again from that one."""
+    fit = _grow(problem)
+    if problem.rho is None and any(map(growth.can_grow, problem.splines)):
+        independent = _grow(replace(problem, timeline=None))
+        if is_clearly_better(independent, fit):
+            return _grow(problem, independent.held.splines)
+    return fit
+
+
+def is_clearly_better(fit: Fit, rival: Fit) -> bool:
+    """By REML, for Gaussian spline models that differ in their bases and their errors."""
+    losses = []
+    for held in (fit.held, rival.held):
+        terms = [SplineTerm(term) for term in held.splines]
+        if sum(term.size for term in terms) > _MOST_COEFFICIENTS_COMPARED:
+            return False
+        block, working = (
+            DenseBlock(held, terms),
+            held.working(held.weights, held.less_offset(held.y)),
+        )
+        losses.append(block.reml(working, block.choose(working, Criterion.of(held))))
+    return losses[0] < losses[1] - 10
+
+
+def _grow(problem: Problem, start: Sequence[Smooth[SplineOptions]] = ()) -> Fit:
     criterion = Criterion.of(problem)
     sized = {term.label: growth.first_size(term) for term in problem.splines}
+    for term in start:
+        if growth.can_grow(written := sized[term.label]):
+            sized[term.label] = written.with_options(K=tuple(growth.sizes(term.options)))
     growing = {term.label: 0.0 for term in problem.splines if growth.can_grow(term)}
     bins = {label: ResidualBins(sized[label], problem.columns) for label in growing}
     misfit = None

@@ -71,9 +71,7 @@ def _estimate_rho(problem: Problem, block: DenseBlock) -> float:
         losses = []
         for rho in progress(np.tanh(points), len(points), "estimating rho"):
             working = replace(problem, rho=float(rho)).working(problem.weights, y)
-            assert working.whitening is not None
-            loss = block.reml(working, block.choose(working, criterion))
-            losses.append(loss - 2 * np.log(working.whitening.own).sum())
+            losses.append(block.reml(working, block.choose(working, criterion)))
         return np.array(losses), np.zeros(len(points))
 
     grid = np.array([-2.5, -0.6, 0.0, 0.5, 1.0, 1.6, 2.4, 3.8])

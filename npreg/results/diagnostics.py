@@ -12,7 +12,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.fitting import families, growth
 from npreg.fitting.concurvity import concurvity
-from npreg.fitting.estimate import estimate
+from npreg.fitting.estimate import estimate, is_clearly_better
 from npreg.fitting.lack_of_fit import ResidualBins
 from npreg.formula.timeline import time_order
 from npreg.parallel import dot
@@ -233,7 +233,7 @@ class Diagnostics:
         except ValueError:  # too large for the dense solver
             return None
         rival = FitStatistics(results._frame, serial, "nonrobust")
-        if rival.edf > 0.7 * results.edf or rival.bic + np.log(results.nobs) > results.bic:
+        if rival.edf > 0.7 * results.edf or not is_clearly_better(serial, results._fit):
             return None
         return (
             f"The fit seems to follow autocorrelation along {time}: AR(1) errors (rho "
