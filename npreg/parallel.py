@@ -6,9 +6,12 @@ between chunks. Chunks depend on the data alone, so results do not depend on the
 """
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numba
@@ -87,3 +90,33 @@ def sum_chunks(function: Callable[[slice], Array], count: int, size: int = CHUNK
 def dot(left: Array, right: Array) -> float:
     """The inner product of two vectors. BLAS would wake threads that then spin against ours."""
     return float(np.einsum("i,i->", left, right))
+
+
+class _OneBlasThread(ContextDecorator):
+    """A search makes thousands of small BLAS calls. Threads gain little on them, and on a busy
+    machine their waiting for each other costs many times the work. The limit is process-wide, so
+    the first caller sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers = threading.Lock(), 0
+
+    @cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

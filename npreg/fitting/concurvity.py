@@ -5,6 +5,7 @@ import numpy as np
 from npreg.fitting.additive import BackfitSmoother
 from npreg.fitting.dense_block import DenseSmoother
 from npreg.fitting.smoother import Smoother
+from npreg.parallel import one_blas_thread
 
 
 def concurvity(smoother: Smoother) -> dict[str, float]:
@@ -15,6 +16,11 @@ def concurvity(smoother: Smoother) -> dict[str, float]:
         or len(dense.design.pieces) < 2 + dense.carries_constant
     ):
         return {}
+    return _shares(dense)
+
+
+@one_blas_thread
+def _shares(dense: DenseSmoother) -> dict[str, float]:
     fit, shares = dense.fit, {}
     gram = fit.system.gram
     penalised = gram + np.diag(fit.penalty + fit.system.ridge)

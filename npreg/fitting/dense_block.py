@@ -19,6 +19,7 @@ from npreg.fitting.problem import Problem, Working
 from npreg.fitting.search import Choice
 from npreg.fitting.smoother import Freedom, Smoother
 from npreg.limits import MAX_DENSE_COEFFICIENTS
+from npreg.parallel import one_blas_thread
 from npreg.splines.dense import DenseFit, DenseSystem, independent_columns, product
 from npreg.terms.local import LocalTerm
 from npreg.terms.spline import SplineTerm
@@ -96,6 +97,7 @@ class DenseBlock:
                 f"{' + '.join(terms)} needs more than {rows} rows: at least {free + 1}"
             )
 
+    @one_blas_thread
     def choose(
         self, working: Working, criterion: Criterion, previous: Choice | None = None
     ) -> Choice:
@@ -161,6 +163,7 @@ class DenseBlock:
         origin[0] += memory.centre - self.centre(working)
         return Tilt(design.transposed_times(loads) @ self.coordinates.transform, origin)
 
+    @one_blas_thread
     def smoother(
         self, working: Working, choice: Choice, like: Smoother | None = None
     ) -> DenseSmoother:

@@ -10,7 +10,7 @@ from npreg.fitting.criteria import Criterion
 from npreg.fitting.newton import Objective, Tilt, descend
 from npreg.fitting.parametrisation import Curve, Parametrisation
 from npreg.fitting.search import Path, Trace, along, minimise, solve_for_edf
-from npreg.parallel import progress
+from npreg.parallel import one_blas_thread, progress
 from npreg.splines.dense import DenseFit, DenseSystem
 from npreg.terms.spline import SplineTerm
 
@@ -202,6 +202,7 @@ class LambdaSearch:
             rough.append(max(selected, key=lambda curve: fit.edfs[curve.coordinates].sum()).lams[0])
         return tuple(curve.term.label for curve in self._curves if set(curve.lams) & set(rough))
 
+    @one_blas_thread
     def traces(self, point: Array) -> list[Trace]:
         traces = []
         for j in progress(self._selected, len(self._selected), "profiles"):

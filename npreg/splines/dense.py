@@ -33,7 +33,7 @@ class DenseSystem:
 
 
 def product(left: Array, right: Array) -> Array:
-    """A matrix product in scipy's BLAS: taking turns with numpy's stalls both thread pools."""
+    """A matrix product in scipy's BLAS: as the factors use: numpy's has threads of its own."""
     return blas.dgemm(1.0, right.T, left.T).T if left.size and right.size else left @ right
 
 
