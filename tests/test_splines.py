@@ -136,11 +136,8 @@ def test_rank_deficient_fit_is_the_smoothest_least_squares_fit(others):
     data = DATA[(DATA.x < 0.4) | (DATA.x > 0.62)]
     result = fit(f"s(x, K=21, lam=0){others}", data)
     A, Q = textbook.basis_and_penalty(data.x, result.smooths["s(x)"].knots)
-    dependent = [
-        j
-        for j in range(21)
-        if np.linalg.matrix_rank(A[:, : j + 1]) == np.linalg.matrix_rank(A[:, :j])
-    ]
+    ranks = [0] + [np.linalg.matrix_rank(A[:, : j + 1]) for j in range(21)]
+    dependent = np.flatnonzero(np.diff(ranks) == 0)
     assert result.aliased == [f"s(x)[{j}]" for j in dependent] != []
     if others:
         A, Q = np.c_[A, data.z], np.pad(Q, (0, 1))
