@@ -20,7 +20,7 @@ class FixedBandwidth:
     radial = False
 
     def bandwidths(self, predictors: Predictors, points: Points, at: Array) -> Array:
-        return np.repeat(np.array(self.h)[:, None], at.shape[1], axis=1)
+        return np.repeat(np.maximum(self.h, predictors.ties)[:, None], at.shape[1], axis=1)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,13 @@ from npreg.arrays import Array
 def tie_gap(values: Array, low: float, high: float) -> float:
     """It goes by the spread of the bulk, so that a far outlier does not merge the other values."""
     sample = np.sort(values[:: 1 + len(values) // 2000])
-    first, last = sample[len(sample) // 20], sample[-1 - len(sample) // 20]
-    size = max(abs(first), abs(last))
-    # The bulk may itself be one jittered value.
-    is_one_value = last - first <= 1e-9 * min(high - low, max(size, 1.0))
-    return float(1e-10 * (high - low if is_one_value else last - first) + 2 * np.spacing(size))
+    for trimmed in (len(sample) // 4, len(sample) // 20):
+        first, last = sample[trimmed], sample[-1 - trimmed]
+        size = max(abs(first), abs(last))
+        # Otherwise the bulk is itself one jittered value.
+        if last - first > 1e-9 * min(high - low, max(size, 1.0)):
+            return float(2e-10 * (last - first) + 2 * np.spacing(size))
+    return float(1e-10 * (high - low) + 2 * np.spacing(size))
 
 
 class Predictors:

@@ -301,7 +301,8 @@ def solve_targets(
                         h + 2 * ties[axis] if flat else max(h - ties[axis], ties[axis] / 2)
                     )
             start = lower_bound(leading, centre[0] - reach[0]) if is_sorted else 0
-            end = lower_bound(leading, centre[0] + reach[0]) if is_sorted else len(prior)
+            ahead = max(reach[0], 1.2e-16 * abs(centre[0]))  # at least to the next float
+            end = lower_bound(leading, centre[0] + ahead) if is_sorted else len(prior)
             count = end - start
             if not is_sorted or dimension > 1 or omitted[target] >= 0:
                 count = _find_window(
