@@ -1,6 +1,6 @@
 """The design matrix of a model, made a chunk of rows at a time and never held whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import TypeAlias
@@ -9,7 +9,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.fitting.problem import Whitening
-from npreg.parallel import CHUNK_ROWS, fill_chunks, sum_chunks
+from npreg.parallel import CHUNK_ROWS, fill_chunks, run_chunks, sum_chunks
 from npreg.splines.rows import Rows
 from npreg.terms.local import LocalTerm
 from npreg.terms.parametric import ParametricTerm
@@ -34,15 +34,20 @@ class Design:
         """Only reached when all the rows are one chunk."""
         return self._build(self.training)
 
-    def _build(self, query: Query) -> Rows:
-        parts = []
+    def _parts(self, query: Query) -> Iterator[tuple[int, Rows]]:
+        """Each piece's rows, with the column at which it starts."""
         for piece, start in zip(self.pieces, self.starts):
             if query.part is None or query.part.term == piece.label:
                 for partial in query.partials:
                     if (rows := piece.rows(query, partial)) is not None:
-                        if start:
-                            np.add(rows.columns, np.uint32(start), out=rows.columns)
-                        parts.append(rows)
+                        yield start, rows
+
+    def _build(self, query: Query) -> Rows:
+        parts = []
+        for start, rows in self._parts(query):
+            if start:
+                np.add(rows.columns, np.uint32(start), out=rows.columns)
+            parts.append(rows)
         return Rows.add(parts) if parts else Rows.dense(np.zeros((1, query.count)))
 
     def each_row(self, query: Query, function: Callable[[Rows], Array]) -> Array:
@@ -61,7 +66,16 @@ class Design:
         return sum_chunks(on_chunk, self.training.count, size)
 
     def times(self, query: Query, coefficients: Array) -> Array:
-        return self.each_row(query, lambda rows: rows.times(coefficients))
+        if query is self.training and query.count <= self.chunk_rows:
+            return self.rows(query).times(coefficients)
+        product = np.zeros(query.count)
+
+        def add_chunk(chunk: slice) -> None:
+            for start, rows in self._parts(query.take(chunk)):
+                rows.times(coefficients[start:], add_to=product[chunk])
+
+        run_chunks(add_chunk, query.count, self.chunk_rows)
+        return product
 
     def transposed_times(self, vector: Array) -> Array:
         width = self.width

@@ -43,8 +43,8 @@ class Rows(NamedTuple):
         columns = self.columns[:, None] * np.uint32(other_width) + other.columns
         return Rows(columns.reshape(shape), (self.values[:, None] * other.values).reshape(shape))
 
-    def times(self, coefficients: Array) -> Array:
-        product = np.zeros(self.values.shape[1])
+    def times(self, coefficients: Array, add_to: Array | None = None) -> Array:
+        product = np.zeros(self.values.shape[1]) if add_to is None else add_to
         _multiply(self.columns, self.values, coefficients, product)
         return product
 

@@ -36,7 +36,12 @@ def loess_2d(d):
     import fastloess
 
     model = fastloess.Loess(
-        0.3, iterations=0, boundary_policy="noboundary", degree="quadratic", dimensions=2
+        0.3,
+        iterations=0,
+        boundary_policy="noboundary",
+        degree="quadratic",
+        dimensions=2,
+        boundary_degree_fallback=False,
     )
     return model.fit(d[["x1", "x2"]].to_numpy().ravel(), d.y.to_numpy()).y
 
