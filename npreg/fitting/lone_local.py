@@ -56,7 +56,7 @@ class LocalTermSmoother(Smoother):
     def fitted(self) -> Array:
         return self.local.fitted + self.working.mean
 
-    @cached_property
+    @property
     def leverage(self) -> Array:
         return self.local.influence * self.working.weights
 

@@ -69,7 +69,9 @@ def cloud(ax: Any, x: Array, y: Array) -> None:
     finite = np.isfinite(y)
     x, y = (x, y) if finite.all() else (x[finite], y[finite])
     (columns, x_edges), (rows, y_edges) = bins(x, 240), bins(y, 160)
-    counts = np.bincount(rows * 240 + columns, minlength=240 * 160).reshape(160, 240)
+    rows *= 240
+    rows += columns
+    counts = np.bincount(rows, minlength=240 * 160).reshape(160, 240)
     greys = colors.LinearSegmentedColormap.from_list("density", ["0.85", "0.25"])
     scale = colors.LogNorm(1, max(counts.max(), 2))
     mesh = ax.pcolormesh(x_edges, y_edges, np.ma.masked_equal(counts, 0), cmap=greys, norm=scale)
@@ -79,7 +81,8 @@ def cloud(ax: Any, x: Array, y: Array) -> None:
 
 def bins(values: Array, count: int) -> tuple[Array, Array]:
     low, width = values.min(), np.ptp(values) or 1.0
-    places = ((values - low) * (count * (1 - 1e-12) / width)).astype(np.intp)
+    places = np.empty(len(values), np.intp)
+    np.multiply(values - low, count * (1 - 1e-12) / width, out=places, casting="unsafe")
     return places, np.linspace(low, low + width, count + 1)
 
 

@@ -14,8 +14,9 @@ def plot_diagnostics(results: Any) -> Any:
     from scipy.special import ndtri
 
     with np.errstate(all="ignore"):
-        spread = np.sqrt(results.scale * np.maximum(1 - results.leverage.to_numpy(), 1e-3))
-        residuals = np.nan_to_num(results.resid_deviance.to_numpy() / spread, posinf=0, neginf=0)
+        residuals = np.sqrt(results.scale * np.maximum(1 - results.leverage.to_numpy(), 1e-3))
+        np.divide(results.resid_deviance.to_numpy(), residuals, out=residuals)
+        residuals[~np.isfinite(residuals)] = 0
     name = "standardised residual" if results.family is None else "deviance residual"
     predictors = results.predictors.iloc[:, :_MOST_PREDICTORS]
     figure, axes = canvas.panels(3 + predictors.shape[1])

@@ -45,13 +45,13 @@ class FitStatistics:
         """The number of rows used."""
         return len(self._frame.y)
 
-    @cached_property
+    @property
     def endog(self) -> pd.Series:
         """The response on the rows used."""
         recipe = self._frame.recipe
         return self._series(self._frame.y, recipe.display_name(recipe.response))
 
-    @cached_property
+    @property
     def predictors(self) -> pd.DataFrame:
         """The value of each predictor expression on the rows used."""
         return self._decoded(self._frame.columns, self._frame.predictor_keys, self._frame.index)
@@ -84,7 +84,7 @@ class FitStatistics:
             for key in keys
             if columns[key].ndim == 1
         }
-        return pd.DataFrame(values, index=index)
+        return pd.DataFrame(values, index=index, copy=False)
 
     @cached_property
     def _mean(self) -> Array:
@@ -109,27 +109,29 @@ class FitStatistics:
         problem = self._problem
         if self.family is None and problem.timeline is not None:
             return self._smoother.working.whiten(self._errors)
+        if self.family is None and np.all(problem.weights == 1):
+            return self._errors
         variances = 1.0 if self.family is None else self.family.variance(self._mean)
         return self._errors * np.sqrt(problem.weights / np.maximum(variances, 1e-300))
 
-    @cached_property
+    @property
     def resid_pearson(self) -> pd.Series:
         """Residuals that share the variance `scale`: weighted, and whitened under ``ar1=``."""
         return self._series(self._pearson)
 
-    @cached_property
+    @property
     def resid_deviance(self) -> pd.Series:
         """The signed root of each row's share of the deviance."""
         if self.family is None:
             return self._series(self._pearson)
         return self._series(self.family.resid_dev(self._frame.y, self._mean, self._problem.weights))
 
-    @cached_property
+    @property
     def resid_working(self) -> pd.Series:
         """Residuals on the scale of the linear predictor."""
         return self._series(self._smoother.working.response - self._smoother.fitted)
 
-    @cached_property
+    @property
     def leverage(self) -> pd.Series:
         """The diagonal of S."""
         return self._series(self._smoother.leverage)

@@ -16,7 +16,7 @@ from npreg.splines.rows import Rows
 
 #: lambda = 0 is taken as a limit: this much penalty picks the smoothest least-squares fit.
 VANISHING_PENALTY = 1e-11
-_KNOTS_A_SWEEP = 800_000
+_KNOTS_A_SWEEP = 4_000_000
 
 
 class BandedFits(NamedTuple):
