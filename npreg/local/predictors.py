@@ -27,7 +27,7 @@ class Predictors:
         self.lower = np.array([column.min() for column in columns])
         self.upper = np.array([column.max() for column in columns])
 
-    @cached_property
+    @property
     def points(self) -> Array:
         return self.columns[0][None] if self.dimension == 1 else np.array(self.columns)
 
@@ -55,7 +55,7 @@ class Predictors:
         """Standard deviations without the outer 10% at each end, as R's loess scales by."""
         trim = -(-self.count // 10)
         scales = []
-        for column, tie in zip(self.sorted_columns, self.ties):
+        for column, tie in zip(map(np.sort, self.columns), self.ties):
             middle = column[trim:-trim]
             trimmed = middle.std(ddof=1) if len(middle) > 1 else 0.0
             scales.append(trimmed if trimmed > tie else column.std(ddof=1))

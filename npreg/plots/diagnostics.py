@@ -33,6 +33,7 @@ def plot_diagnostics(results: Any) -> Any:
     for ax in axes[:-2]:
         ax.axhline(0, color="0.6", lw=0.8, zorder=1)
 
+    del predictors  # on many rows, each copy counts
     _against(axes[-2], fitted, np.sqrt(np.abs(residuals)))
     canvas.label_axes(axes[-2], "fitted value", "root of the absolute residual")
 

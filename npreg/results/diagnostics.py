@@ -46,7 +46,8 @@ class Diagnostics:
         if results._robustness is not None:
             pearson = results._pseudo_errors * np.sqrt(self._problem.weights)
         scaled = pearson / np.sqrt(np.maximum(1 - results._smoother.leverage, 1e-3))
-        return scaled / scaled.std() if scaled.std() > 0 else None
+        spread = scaled.std()
+        return np.divide(scaled, spread, out=scaled) if spread > 0 else None
 
     @cached_property
     def _variance(self) -> tuple[Check, float, str]:
