@@ -46,9 +46,12 @@ def without_copies(problem: Problem) -> tuple[Problem, int] | None:
     return merged, times
 
 
-def _distinct(values: Array) -> int:
-    ordered = np.sort(values)
+def count_distinct(ordered: Array) -> int:
     return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
+def _distinct(values: Array) -> int:
+    return count_distinct(np.sort(values))
 
 
 def _mixed(hashes: Array, values: Array) -> Array:

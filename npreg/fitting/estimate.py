@@ -156,11 +156,6 @@ def _grow(problem: Problem, start: Sequence[Smooth[SplineOptions]] = ()) -> Fit:
         current = replace(problem, smooths=tuple(placed.get(t.label, t) for t in problem.smooths))
         fitter = _fitter(current)
         outcome = iterate(current, fitter, criterion)
-        if not growing:
-            break
-        before, misfit = misfit, growth.Misfit.of(outcome.problem, outcome.smoother)
-        if before is not None and misfit.chases_noise(before, len(problem.y)):
-            break
         larger = {}
         for term in problem.splines:
             if term.label in growing:
@@ -172,6 +167,9 @@ def _grow(problem: Problem, start: Sequence[Smooth[SplineOptions]] = ()) -> Fit:
                     if step is not None:
                         larger[term.label], growing[term.label] = step, check.edf
         if not larger:
+            break
+        before, misfit = misfit, growth.Misfit.of(outcome.problem, outcome.smoother)
+        if before is not None and misfit.chases_noise(before, len(problem.y)):
             break
         sized |= larger
     requantiled = [t.label for t in problem.splines if _rules(t) != _rules(sized[t.label])]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.fitting.duplicates import count_distinct
 from npreg.parallel import compiled, run_chunks
 from npreg.splines.basis import Basis, wrap
 from npreg.terms.options import Smooth, SplineOptions
@@ -38,7 +39,7 @@ class ResidualBins:
             x = wrap(columns[key], columns[key].min(), period) if period else columns[key]
             ordered = np.sort(x)
             edges.append(ordered[np.arange(count + 1) * (len(x) - 1) // count])
-            distinct.append(1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])))
+            distinct.append(count_distinct(ordered))
             run_chunks(partial(_subdivide, cells, x, *_locator(edges[-1])), len(x))
         return cells, edges, distinct
 
