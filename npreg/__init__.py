@@ -22,6 +22,7 @@ from npreg.errors import (
     SelectionWarning,
     SeparationWarning,
 )
+from npreg.linalg.inverse import qinv
 from npreg.model import SmoothModel, load, smooth
 from npreg.plots.fits import plot_fits
 from npreg.results.bands import Prediction
@@ -29,7 +30,6 @@ from npreg.results.comparison import anova
 from npreg.results.fitted_terms import FittedLocal, FittedSpline
 from npreg.results.results import SmoothResults
 from npreg.splines.basis import linear_basis
-from npreg.splines.inverse import qinv
 from npreg.splines.penalties import derivative_matrix
 from npreg.terms.constructors import kern, lo, s, te
 

@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ContextDecorator
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

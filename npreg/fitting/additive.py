@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.backfit import Component, backfit
 from npreg.fitting.backfit_matrices import BackfitMatrices
 from npreg.fitting.backfit_proxy import BackfitProxy

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.lone_local import LocalTermSmoother
 from npreg.parallel import progress
 from npreg.terms.query import Partial, Query

@@ -1,10 +1,9 @@
 """The exact smoother matrix of a backfitted model: O(n**3) for several local terms."""
 
-from functools import cached_property
-
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.backfit import Component
 from npreg.fitting.dense_block import DenseSmoother
 from npreg.fitting.smoother import Freedom, Noise

@@ -7,12 +7,12 @@ smoother gives alone. With lines for splines, this is the rule of Chambers and H
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.backfit import Component
 from npreg.fitting.dense_block import DenseBlock, DenseSmoother
 from npreg.fitting.problem import Problem

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.criteria import Criterion
 from npreg.fitting.design import Design
 from npreg.fitting.penalised import Covariance, PenalisedSmoother
 from npreg.fitting.problem import Problem, Working
 from npreg.fitting.search import Choice, Trace, minimise, solve_for_edf
 from npreg.fitting.smoother import Freedom, Smoother
+from npreg.linalg import banded
+from npreg.linalg.rows import Rows
 from npreg.parallel import chunks, progress
-from npreg.splines import banded
-from npreg.splines.rows import Rows
 from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
 

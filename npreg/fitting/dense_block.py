@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.criteria import Criterion
 from npreg.fitting.design import Design
 from npreg.fitting.lambdas import LambdaSearch, Ranges
@@ -19,8 +20,8 @@ from npreg.fitting.problem import Problem, Working
 from npreg.fitting.search import Choice
 from npreg.fitting.smoother import Freedom, Smoother
 from npreg.limits import MAX_DENSE_COEFFICIENTS
+from npreg.linalg.dense import DenseFit, DenseSystem, independent_columns, product
 from npreg.parallel import one_blas_thread
-from npreg.splines.dense import DenseFit, DenseSystem, independent_columns, product
 from npreg.terms.local import LocalTerm
 from npreg.terms.spline import SplineTerm
 

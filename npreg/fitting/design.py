@@ -1,16 +1,16 @@
 """The design matrix of a model, made a chunk of rows at a time and never held whole."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.problem import Whitening
+from npreg.linalg.rows import Rows
 from npreg.parallel import CHUNK_ROWS, fill_chunks, run_chunks, sum_chunks
-from npreg.splines.rows import Rows
 from npreg.terms.local import LocalTerm
 from npreg.terms.parametric import ParametricTerm
 from npreg.terms.query import Query

@@ -1,11 +1,12 @@
 """Is there signal left in the residuals along a term's predictors, and at what resolution?"""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.caching import cached_property
 from npreg.fitting.duplicates import count_distinct
 from npreg.parallel import compiled, run_chunks
 from npreg.splines.basis import Basis, wrap

@@ -10,8 +10,8 @@ from npreg.fitting.criteria import Criterion
 from npreg.fitting.newton import Objective, Tilt, descend
 from npreg.fitting.parametrisation import Curve, Parametrisation
 from npreg.fitting.search import Path, Trace, along, minimise, solve_for_edf
+from npreg.linalg.dense import DenseFit, DenseSystem
 from npreg.parallel import one_blas_thread, progress
-from npreg.splines.dense import DenseFit, DenseSystem
 from npreg.terms.spline import SplineTerm
 
 #: lambda = 0 is taken as a limit: this much penalty picks the smoothest least-squares fit.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.criteria import Criterion
 from npreg.fitting.problem import Working
 from npreg.fitting.search import Choice

@@ -6,7 +6,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.fitting.criteria import Criterion
-from npreg.splines.dense import DenseFit, DenseSystem, Slopes
+from npreg.linalg.dense import DenseFit, DenseSystem, Slopes
 
 _LONGEST_STEP = 4.0
 

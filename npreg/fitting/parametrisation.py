@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from npreg.arrays import Array
 from npreg.fitting.design import Design
-from npreg.splines.dense import independent_columns, product
+from npreg.linalg.dense import independent_columns, product
 from npreg.terms.local import LocalTerm
 from npreg.terms.parametric import ParametricPart, ParametricTerm
 from npreg.terms.spline import SplineTerm

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting.design import Design
 from npreg.fitting.problem import Working
 from npreg.fitting.smoother import Noise, Smoother
+from npreg.linalg.rows import Rows
 from npreg.parallel import chunks, fill_chunks
-from npreg.splines.rows import Rows
 from npreg.terms.query import Query
 
 

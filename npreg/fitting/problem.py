@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.caching import cached_property
 from npreg.parallel import dot
 from npreg.terms.options import LocalOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 from patsy import EvalEnvironment, PatsyError
 
 from npreg.arrays import Array, Columns
+from npreg.caching import cached_property
 from npreg.formula.coding import Coding
 from npreg.formula.contrasts import build_parametric
 from npreg.formula.expression import Expression, column_reader, evaluate_option

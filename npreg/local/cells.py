@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.parallel import CHUNK_ROWS, chunks, compiled, map_threads
 
 _MOST_CHILDREN = 32_768

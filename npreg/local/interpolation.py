@@ -1,12 +1,13 @@
 """Cubic interpolation of a local fit from a few vertices in each cell."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import product
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.local.cells import Cells
 from npreg.parallel import CHUNK_ROWS, compiled, run_chunks
 

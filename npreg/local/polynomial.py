@@ -1,13 +1,14 @@
 """A local polynomial: predictors, a neighbourhood and a degree, ready to fit at any points."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.local.kernels import KERNELS, kernel_code
 from npreg.local.neighbourhoods import Neighbourhood
 from npreg.local.points import NOTHING, Points

@@ -1,10 +1,9 @@
 """The predictors of a local term, with what is learned from them once."""
 
-from functools import cached_property
-
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 
 
 def tie_gap(values: Array, low: float, high: float) -> float:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.limits import EXACT_LOCAL_ROWS
 from npreg.local.approximation import Approximation, approximate
 from npreg.local.points import Points

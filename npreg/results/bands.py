@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.errors import LinkWarning, warn
 from npreg.fitting import families
 from npreg.results.statistics import FitStatistics

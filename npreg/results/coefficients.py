@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.results.statistics import FitStatistics
 
 

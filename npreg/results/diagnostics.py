@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting import families, growth
 from npreg.fitting.concurvity import concurvity
 from npreg.fitting.estimate import estimate, is_clearly_better

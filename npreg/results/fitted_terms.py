@@ -12,8 +12,8 @@ from npreg.arrays import Array
 from npreg.fitting.additive import BackfitSmoother
 from npreg.fitting.banded_block import BandedSmoother
 from npreg.fitting.lone_local import LocalTermSmoother
+from npreg.linalg.rows import Rows
 from npreg.results.prediction import Predictions
-from npreg.splines.rows import Rows
 from npreg.terms.options import Smooth
 from npreg.terms.query import Partial, Query
 from npreg.terms.spline import SplineTerm

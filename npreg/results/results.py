@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from npreg.caching import cached_property
 from npreg.fitting.estimate import Fit
 from npreg.formula.frame import Frame
 from npreg.results.diagnostics import Diagnostics

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.fitting import families
 from npreg.fitting.estimate import Fit, estimate
 from npreg.fitting.smoother import Noise

@@ -1,1 +1,1 @@
-"""Spline bases, penalties and penalised least-squares solvers: arrays in, arrays out."""
+"""Spline bases and their roughness penalties: arrays in, arrays out."""

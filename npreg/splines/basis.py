@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npreg.arrays import Array
+from npreg.linalg.rows import Rows
 from npreg.parallel import compiled
-from npreg.splines.rows import Rows
 
 
 class Basis:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npreg.arrays import Array
+from npreg.linalg.rows import Rows
 from npreg.splines.basis import Basis, checked_knots, polynomial_pieces
-from npreg.splines.rows import Rows
 
 
 def penalty_root(basis: Basis, order: int) -> Rows:

@@ -1,15 +1,15 @@
 """A lo or kern term on its data. In an additive model its polynomial part joins the design."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.caching import cached_property
+from npreg.linalg.rows import Rows
 from npreg.local.neighbourhoods import FixedBandwidth, NearestNeighbours, neighbour_count
 from npreg.local.polynomial import Derivative, LocalPolynomial, monomials
 from npreg.local.predictors import Predictors
-from npreg.splines.rows import Rows
 from npreg.terms.options import LocalOptions, Smooth
 from npreg.terms.query import Partial, Query
 from npreg.terms.spline import Frame

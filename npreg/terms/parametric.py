@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.splines.rows import Rows
+from npreg.linalg.rows import Rows
 from npreg.terms.query import Partial, Query
 
 

@@ -1,17 +1,18 @@
 """A spline term with its knots placed: a basis, or a tensor product of them, times any by=."""
 
 import math
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.caching import cached_property
+from npreg.linalg.rows import Rows
 from npreg.local.predictors import tie_gap
 from npreg.splines.basis import Basis, wrap
 from npreg.splines.penalties import diagonalise, null_dimension, penalty_root
-from npreg.splines.rows import Rows
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.query import Partial, Query
 

@@ -7,13 +7,13 @@ With diagonal penalties a Cholesky factor is accurate for any lambda. The deriva
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 
 
 class Slopes(NamedTuple):

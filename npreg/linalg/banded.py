@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.linalg.inverse import inverse_band
+from npreg.linalg.rows import Rows
 from npreg.parallel import chunks, compiled, map_threads
-from npreg.splines.inverse import inverse_band
-from npreg.splines.rows import Rows
 
 #: lambda = 0 is taken as a limit: this much penalty picks the smoothest least-squares fit.
 VANISHING_PENALTY = 1e-11

@@ -1,0 +1,1 @@
+"""Sparse rows, and the penalised least-squares solvers: arrays in, arrays out."""
