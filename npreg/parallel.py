@@ -1,4 +1,4 @@
-"""Compilation, threads and progress bars.
+"""Threads and progress bars, and the one place to import the tools for fast loops from.
 
 Loops are compiled without the GIL and run on threads that live for one call. Unlike numba's own
 thread pools, that is safe across fork and from several user threads, and Ctrl-C gets through
@@ -6,18 +6,19 @@ between chunks. Chunks depend on the data alone, so results do not depend on the
 """
 
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ContextDecorator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numba
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.caching import cached_property
+from npreg.blas import one_blas_thread as one_blas_thread
+from npreg.compilation import compiled as compiled
+from npreg.compilation import vectorised as vectorised
+from npreg.forking import guard_forks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,10 +26,7 @@ Result = TypeVar("Result")
 CHUNK_ROWS = 65_536
 SECONDS_BEFORE_PROGRESS = 2.0
 
-compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
-
-#: As `compiled`, and free to reorder sums, which vector instructions need. No NaN or inf inside.
-vectorised: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
+guard_forks()
 
 
 def progress(items: Iterable[Item], total: int | None, task: str) -> Iterator[Item]:
@@ -90,33 +88,3 @@ def sum_chunks(function: Callable[[slice], Array], count: int, size: int = CHUNK
 def dot(left: Array, right: Array) -> float:
     """The inner product of two vectors. BLAS would wake threads that then spin against ours."""
     return float(np.einsum("i,i->", left, right))
-
-
-class _OneBlasThread(ContextDecorator):
-    """A search makes thousands of small BLAS calls. Threads gain little on them, and on a busy
-    machine their waiting for each other costs many times the work. The limit is process-wide, so
-    the first caller sets it and the last lifts it."""
-
-    def __init__(self) -> None:
-        self._lock, self._callers = threading.Lock(), 0
-
-    @cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._callers += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                self._limit.restore_original_limits()
-
-
-one_blas_thread = _OneBlasThread()
