@@ -38,7 +38,7 @@ def promised_error(dimension: int) -> float:
 def guide_for(polynomial: LocalPolynomial) -> Points:
     rule = polynomial.neighbourhood
     span = min(rule.span, 1) if isinstance(rule, NearestNeighbours) else 1
-    return rough_guide(polynomial, max(4, span * polynomial.predictors.count / 16))
+    return rough_guide(polynomial, max(4, span * polynomial.predictors.observations / 16))
 
 
 def approximate(
@@ -46,7 +46,8 @@ def approximate(
 ) -> tuple[Approximation, Sources, Array]:
     """The approximation for a centred y, its sources, and the fits at its vertices."""
     known = polynomial.predictors
-    spread = math.sqrt(max(dot(y, y) / len(y) - y.mean() ** 2, 0.0))
+    totals, count = y if known.frequencies is None else y * known.frequencies, known.observations
+    spread = math.sqrt(max(dot(totals, y) / count - (totals.sum() / count) ** 2, 0.0))
     tolerance = promised_error(known.dimension) * spread
     guide = guide_for(polynomial)
     share = 1 / 32 if known.dimension == 1 else 1 / 2
@@ -76,11 +77,11 @@ def _choose_sources(
         cells = cells.refined(width_limit(polynomial, guide, share))
         if 2 * known.dimension * len(cells.leaves) > known.count / 2:
             break
-        sources = CellSources(cells, weights, y)
+        sources = CellSources(cells, weights, y, known.tallies)
         if _sources_pass(polynomial, sources.points(y), guide, share, weights, y, tolerance):
             return cells, sources
         share /= 4 if known.dimension == 1 else 2
-    return None, RowSources(known, weights)
+    return None, RowSources(known, weights, known.tallies)
 
 
 def _sources_pass(
@@ -106,7 +107,9 @@ def _sources_pass(
     if gaps.max() > 1.2 * tolerance:
         return False
     worst = np.argsort(gaps)[-int(np.clip(400_000 // known.count, 2, 16)) :]
-    counts = np.ones(known.count if known.dimension > 1 else 0)
+    counts = known.frequencies
+    if counts is None:
+        counts = np.ones(known.count if known.dimension > 1 else 0)
     exact = polynomial.fit(Points(known.points, weights, y, counts, is_sorted=False), at[:, worst])
     return bool(np.abs(exact[VALUE] - fine[worst]).max() <= tolerance / 2)
 
@@ -129,9 +132,8 @@ def _choose_vertices(
         passed &= (errors[INFLUENCE] <= _INFLUENCE_TOLERANCE * truth[INFLUENCE]).all(axis=1)
         if "rectangular" in polynomial.neighbourhood.kernels:
             # The fit jumps as each row enters a window, which no checkpoint can be sure to see.
-            leverage = (
-                at_vertices[INFLUENCE].max(axis=1) * points.weights.sum() / points.counts.sum()
-            )
+            row_weight = points.weights.sum() / polynomial.predictors.count
+            leverage = at_vertices[INFLUENCE].max(axis=1) * row_weight
             passed &= 4 * np.sqrt(cells.counts[pending]) * leverage <= promised_error(dimension)
         widths = cells.widths(pending)
         passed |= widths.max(axis=1) == 0

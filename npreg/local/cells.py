@@ -48,6 +48,14 @@ class Cells:
     def leaves(self) -> Array:
         return np.flatnonzero((self.first_child == 0) & (self.counts > 0))
 
+    def totals(self, values: Array) -> Array:
+        """The sum of a value a row, in each leaf; 0 in the other cells."""
+        return np.bincount(self.ids, values, len(self.boxes))
+
+    def observations(self, frequencies: Array) -> Array:
+        """The rows in each leaf, by their frequencies unless those are empty."""
+        return self.totals(frequencies) if len(frequencies) else self.counts
+
     def widths(self, cells: Array) -> Array:
         return self.upper[cells] - self.lower[cells]
 

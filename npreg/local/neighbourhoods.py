@@ -36,11 +36,12 @@ class NearestNeighbours:
 
     def bandwidths(self, predictors: Predictors, points: Points, at: Array) -> Array:
         """The reach along each axis, with the rows counted through `points`."""
-        wanted = neighbour_count(self.span, predictors.count)
+        wanted = neighbour_count(self.span, predictors.observations)
         scales = self.axis_scales(predictors)[:, None]
         radii = np.empty(at.shape[1])
         if predictors.dimension == 1:
-            _radii_on_a_line(predictors.sorted_columns[0], wanted, at[0], radii)
+            line, total = predictors.sorted_columns[0], predictors.observations
+            _radii_on_a_line(line, predictors.ranks, total, wanted, at[0], radii)
         else:
             origin = predictors.lower[:, None]
             x, centres = (
@@ -65,15 +66,26 @@ def neighbour_count(span: float, rows: int) -> int:
 
 
 @vectorised
-def _radii_on_a_line(x: Array, wanted: int, centres: Array, radii: Array) -> None:
+def _ranked(x: Array, ranks: Array | None, k: int) -> float:
+    """Item k of the sorted values, with each repeated as often as its frequency."""
+    if ranks is None:
+        return x[k]
+    return x[lower_bound(ranks, k + 0.5)]
+
+
+@vectorised
+def _radii_on_a_line(
+    x: Array, ranks: Array | None, total: int, wanted: int, centres: Array, radii: Array
+) -> None:
     for target in range(len(centres)):
         centre = centres[target]
-        low, high = 0, len(x) - wanted
+        low, high = 0, total - wanted
         while low < high:
             middle = (low + high) >> 1
-            slide_right = centre - x[middle] > x[middle + wanted] - centre
-            low, high = (middle + 1, high) if slide_right else (low, middle)
-        radii[target] = max(centre - x[low], x[low + wanted - 1] - centre)
+            first, beyond = _ranked(x, ranks, middle), _ranked(x, ranks, middle + wanted)
+            low, high = (middle + 1, high) if centre - first > beyond - centre else (low, middle)
+        first, last = _ranked(x, ranks, low), _ranked(x, ranks, low + wanted - 1)
+        radii[target] = max(centre - first, last - centre)
 
 
 @vectorised

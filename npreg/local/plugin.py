@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
-from npreg.arrays import Array
 from npreg.local.kernels import KERNELS
 from npreg.local.neighbourhoods import FixedBandwidth
-from npreg.local.points import Points
+from npreg.local.points import Points, overlap
 from npreg.local.polynomial import Derivative, LocalPolynomial
 from npreg.local.predictors import Predictors
 from npreg.local.solver import INFLUENCE, VALUE, VARIANCE
 
 _TRIMMED = 0.01  # of the rows at each end: outlying x would set the range
 _BOUNDARY = 0.05  # of the range at each end, where second derivatives are unreliable
+_LEAST_PART = 1e-6  # of a row; less is the rounding of a sum of counts
 _PILOT_FOR_VARIANCE = (4 * (0.5 + 2**1.5 - 4 / 3**0.5) / (2 * math.pi) ** 0.5) ** (1 / 9)
 
 
@@ -26,7 +27,7 @@ def plugin_bandwidth(
 
     def pilot(h: float, degree: int) -> tuple[LocalPolynomial, Points]:
         polynomial = LocalPolynomial(predictors, FixedBandwidth(("gaussian",), (h,)), degree)
-        return polynomial, _trimmed(points_for(polynomial))
+        return polynomial, _trimmed(points_for(polynomial).by_unit())
 
     points = pilot(whole / 200, 3)[1]
     low, high, rows = points.x[0, 0], points.x[0, -1], points.counts.sum()
@@ -60,11 +61,18 @@ def plugin_bandwidth(
 def _trimmed(points: Points) -> Points:
     """Ties go in order of y, so that the order of the rows cannot matter where a cut parts them."""
     order = np.lexsort((points.y, points.x[0]))
-    counts = points.counts[order]
-    ranks, cut = np.cumsum(counts), math.floor(_TRIMMED * counts.sum())
-    kept = order[(ranks > cut) & (ranks - counts < ranks[-1] - cut)]
-    x, weights, y, counts, scatter = (values.take(kept, axis=-1) for values in points[:5])
-    return Points(x, weights, y, counts, scatter)
+    x, weights, y, counts, scatter = (values.take(order, axis=-1) for values in points[:5])
+    cut = math.floor(_TRIMMED * counts.sum())
+    return _ranked(Points(x, weights, y, counts, scatter), cut, counts.sum() - cut)
+
+
+def _ranked(points: Points, low: float, high: float) -> Points:
+    """The rows of ranks above `low` and up to `high`. A point that a cut parts is kept in part."""
+    counts = overlap(points.counts, low, high)
+    kept = np.flatnonzero(counts > _LEAST_PART)
+    x, weights, y, whole, scatter = (values.take(kept, axis=-1) for values in points[:5])
+    share = counts[kept] / whole
+    return Points(x, weights * share, y, counts[kept], scatter * share)
 
 
 def _blocked_quartics(points: Points) -> tuple[float, float]:
@@ -79,10 +87,10 @@ def _blocked_quartics(points: Points) -> tuple[float, float]:
 
 def _quartics(points: Points, blocks: int) -> tuple[float, float]:
     rows = points.counts.sum()
-    block_of: Array = np.minimum((np.cumsum(points.counts) - 0.5) // (rows // blocks), blocks - 1)
+    cuts = [*(rows // blocks * np.arange(blocks)), rows]
     rss, theta24 = points.scatter.sum(), 0.0
-    for block in np.unique(block_of):
-        x, weights, y, counts = (values[..., block_of == block].ravel() for values in points[:4])
+    for low, high in pairwise(cuts):
+        (x,), weights, y, counts = _ranked(points, low, high)[:4]
         half = np.ptp(x) / 2 or 1.0
         t, root = (x - x[0]) / half - 1, np.sqrt(weights)
         powers = np.vander(t, 5, increasing=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.local.points import NOTHING, Tallies, overlap
 
 
 def tie_gap(values: Array, low: float, high: float) -> float:
@@ -19,10 +20,17 @@ def tie_gap(values: Array, low: float, high: float) -> float:
 
 
 class Predictors:
-    def __init__(self, columns: tuple[Array, ...]) -> None:
+    """Row i counts as ``frequencies[i]`` copies of itself, a whole number of at least 1. The
+    weights that go with these predictors are then the totals over those copies."""
+
+    def __init__(self, columns: tuple[Array, ...], frequencies: Array | None = None) -> None:
         self.columns = columns
+        self.frequencies = None if frequencies is None else np.ascontiguousarray(frequencies, float)
         self.dimension = len(columns)
         self.count = len(columns[0])
+        self.observations = (
+            self.count if frequencies is None else round(frequencies.sum(dtype=float))
+        )
         self.lower = np.array([column.min() for column in columns])
         self.upper = np.array([column.max() for column in columns])
 
@@ -30,10 +38,19 @@ class Predictors:
     def points(self) -> Array:
         return self.columns[0][None] if self.dimension == 1 else np.array(self.columns)
 
+    @property
+    def tallies(self) -> Tallies:
+        return Tallies(NOTHING if self.frequencies is None else self.frequencies)
+
     @cached_property
     def order(self) -> Array:
         """The rows, in order of the first predictor."""
         return np.argsort(self.columns[0])
+
+    @cached_property
+    def ranks(self) -> Array | None:
+        """The observations up to and including each row in that order, if there are frequencies."""
+        return None if self.frequencies is None else np.cumsum(self.frequencies[self.order])
 
     @cached_property
     def sorted_columns(self) -> list[Array]:
@@ -52,10 +69,17 @@ class Predictors:
     @cached_property
     def scales(self) -> Array:
         """Standard deviations without the outer 10% at each end, as R's loess scales by."""
-        trim = -(-self.count // 10)
-        scales = []
-        for column, tie in zip(map(np.sort, self.columns), self.ties):
-            middle = column[trim:-trim]
-            trimmed = middle.std(ddof=1) if len(middle) > 1 else 0.0
-            scales.append(trimmed if trimmed > tie else column.std(ddof=1))
+        trim, scales = -(-self.observations // 10), []
+        for column, tie in zip(self.columns, self.ties):
+            trimmed = self._deviation(column, trim) if self.observations > 2 * trim + 1 else 0.0
+            scales.append(trimmed if trimmed > tie else self._deviation(column, 0))
         return np.array(scales)
+
+    def _deviation(self, column: Array, trim: int) -> float:
+        stop = self.observations - trim
+        if self.frequencies is None:
+            return float(np.sort(column)[trim:stop].std(ddof=1))
+        order = np.argsort(column)
+        values, copies = column[order], overlap(self.frequencies[order], trim, stop)
+        squares = (values - np.average(values, weights=copies)) ** 2
+        return float(np.sqrt((copies * squares).sum() / (stop - trim - 1)))

@@ -35,15 +35,20 @@ class LocalSmoother:
         self.approximation = approximation
         self._at_vertices: Array | None = None
         self.sources: Sources
+        tallies = polynomial.predictors.tallies
         if approximation is None and not exact and len(y) > EXACT_LOCAL_ROWS:
             self.approximation, self.sources, self._at_vertices = approximate(
                 polynomial, weights, y
             )
         elif approximation is not None and approximation.source_cells is not None:
-            self.sources = CellSources(approximation.source_cells, weights, y)
+            self.sources = CellSources(approximation.source_cells, weights, y, tallies)
         else:
-            self.sources = RowSources(polynomial.predictors, weights)
+            self.sources = self._row_sources()
         self.points = self.sources.points(y)
+
+    def _row_sources(self) -> RowSources:
+        known = self.polynomial.predictors
+        return RowSources(known, self.weights, known.tallies)
 
     @cached_property
     def _at_rows(self) -> tuple[Array, bool]:
@@ -83,19 +88,20 @@ class LocalSmoother:
         return np.maximum(self.sources.points(noise * self.weights).y, 0) / self.points.weights
 
     def leave_one_out(self) -> Array:
-        """Residuals from the fits that omit each row; NaN where that leaves an empty window."""
-        leverage = self.influence * self.weights
+        """Residuals from the fits that omit one copy of each row; NaN if that empties a window."""
+        leverage, known = self.influence * self.weights, self.polynomial.predictors
+        if known.frequencies is not None:
+            leverage /= known.frequencies
         residuals = (self.y - self.fitted) / np.maximum(1 - leverage, 1 - _HIGH_LEVERAGE)
         if (leverage > _HIGH_LEVERAGE).any():
-            rows = RowSources(self.polynomial.predictors, self.weights)
-            order = self.polynomial.predictors.order
+            rows, order = self._row_sources(), known.order
             alone = np.flatnonzero(leverage[order] > _HIGH_LEVERAGE)
             residuals[order[alone]] = _omitting(self.polynomial, rows.points(self.y), alone)
         return residuals
 
     def kernel_weights(self, at: Array) -> Array:
         """The weights of the rows at one point, which are the row of a local constant."""
-        rows = RowSources(self.polynomial.predictors, self.weights)
+        rows = self._row_sources()
         return rows.to_rows(replace(self.polynomial, degree=0).rows(rows.points(self.y), at)[0])
 
     def rows(self, at: Array | None, derivative: Derivative | None = None) -> Array:
@@ -156,16 +162,17 @@ def _omitting(polynomial: LocalPolynomial, points: Points, omitted: Array) -> Ar
 def summarise(polynomial: LocalPolynomial, points: Points) -> tuple[float, float, float]:
     """The rss, edf and leave-one-out rss of the fit to the rows that the points stand for.
 
-    A row that is alone in its window is predicted by 0, the mean of the centred y.
+    One unit is left out at a time, and only that sum includes the units' scatter within rows. A
+    unit that is alone in its window is predicted by 0, the mean of the centred y.
     """
     fits = polynomial.fit(points, points.x)
-    squares = points.weights * (points.y - fits[VALUE]) ** 2 + points.scatter
+    misfit, units = points.weights * (points.y - fits[VALUE]) ** 2, points.by_unit()
     traces = fits[INFLUENCE] * points.weights
-    leverage = traces / points.counts
-    left_out = squares / np.maximum(1 - leverage, 1 - _HIGH_LEVERAGE) ** 2
-    alone = np.flatnonzero((leverage > _HIGH_LEVERAGE) & (points.counts < 1.5))
+    leverage = traces / units.counts
+    left_out = (misfit + units.scatter) / np.maximum(1 - leverage, 1 - _HIGH_LEVERAGE) ** 2
+    alone = np.flatnonzero((leverage > _HIGH_LEVERAGE) & (units.counts < 1.5))
     if len(alone):
         errors = _omitting(polynomial, points, alone)
         errors = np.where(np.isnan(errors), points.y[alone], errors)
         left_out[alone] = points.weights[alone] * errors**2
-    return float(squares.sum()), float(traces.sum()), float(left_out.sum())
+    return float((misfit + points.scatter).sum()), float(traces.sum()), float(left_out.sum())

@@ -7,20 +7,22 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.local.cells import Cells
-from npreg.local.points import NOTHING, Points
+from npreg.local.points import NOTHING, Points, Tallies
 from npreg.local.polynomial import LocalPolynomial
 from npreg.local.predictors import Predictors
 from npreg.parallel import CHUNK_ROWS, compiled, sum_chunks
 
 
 class RowSources:
-    def __init__(self, predictors: Predictors, weights: Array) -> None:
+    def __init__(self, predictors: Predictors, weights: Array, tallies: Tallies) -> None:
         self._order = order = predictors.order
         self._x, self._weights = predictors.points.take(order, axis=1), weights[order]
+        counts, _, units, within = (tally[order] if len(tally) else tally for tally in tallies)
+        counts = counts if len(counts) else np.ones(len(order))
+        self._tallies = Tallies(counts, np.zeros(len(order)), units, within)
 
     def points(self, y: Array) -> Points:
-        count = len(y)
-        return Points(self._x, self._weights, y[self._order], np.ones(count), np.zeros(count))
+        return Points(self._x, self._weights, y[self._order], *self._tallies)
 
     def to_rows(self, loads: Array) -> Array:
         """The transpose of the map from y to the y of the points."""
@@ -36,9 +38,7 @@ class CellSources:
     error of third order in the cell's width, and keep tied values exact.
     """
 
-    def __init__(
-        self, cells: Cells, weights: Array, y: Array, coarsens: Points | None = None
-    ) -> None:
+    def __init__(self, cells: Cells, weights: Array, y: Array, tallies: Tallies) -> None:
         self._cells, self._weights = cells, weights
         dimension, leaves = len(cells.columns), cells.leaves
         moments = self._moments(y)
@@ -56,11 +56,16 @@ class CellSources:
         self._x = np.ascontiguousarray(x[order].T)
         self._cell, self._axis, self._step = self._cell[order], self._axis[order], self._step[order]
         self._total = total
-        self._counts: Array = cells.counts[leaves]
-        self._scatter: Array = np.zeros(len(leaves))
-        if coarsens is not None:
-            self._counts = np.bincount(cells.ids, coarsens.counts, len(cells.boxes))[leaves]
-            self._scatter = np.bincount(cells.ids, coarsens.scatter, len(cells.boxes))[leaves]
+        scatter, units, within = (
+            self._shared(cells.totals(tally)[leaves]) if len(tally) else tally
+            for tally in tallies[1:]
+        )
+        counts = self._shared(cells.observations(tallies.counts)[leaves])
+        self._tallies = Tallies(counts, scatter if len(scatter) else 0 * counts, units, within)
+
+    def _shared(self, totals: Array) -> Array:
+        """Each leaf's total, in equal parts among its points."""
+        return (totals / self._copies)[self._cell]
 
     def _moments(self, y: Array) -> Array:
         """Upper triangles of the weighted gram of (1, x, y) in each leaf, about its corner."""
@@ -82,10 +87,10 @@ class CellSources:
         covariance = moments[:, 1:-1, -1] / self._total[:, None] - self._means * mean[:, None]
         slopes = np.einsum("cab,cb->ca", self._whiten, covariance)
         scatter = moments[:, -1, -1] - self._total * (mean**2 + (slopes**2).sum(axis=1))
-        shared = np.array([self._total, self._counts, self._scatter + np.maximum(scatter, 0)])
-        weights, counts, scatter = (shared / self._copies).take(self._cell, axis=1)
+        scatter = self._tallies.scatter + self._shared(np.maximum(scatter, 0))
         values = mean[self._cell] + self._step * slopes[self._cell, self._axis]
-        return Points(self._x, weights, values, counts, scatter)
+        tallies = self._tallies._replace(scatter=scatter)
+        return Points(self._x, self._shared(self._total), values, *tallies)
 
     def to_rows(self, loads: Array) -> Array:
         """The transpose of the map from y to the y of the points."""
@@ -138,7 +143,7 @@ def coarsen(polynomial: LocalPolynomial, points: Points, guide: Points, share: f
     """Fewer points that give nearly the same fits, from cells `share` of a window wide."""
     root = Cells.root(tuple(points.x), points.x.min(axis=1), points.x.max(axis=1))
     cells = root.refined(width_limit(polynomial, guide, share))
-    return CellSources(cells, points.weights, points.y, coarsens=points).points(points.y)
+    return CellSources(cells, points.weights, points.y, points.tallies).points(points.y)
 
 
 def rough_guide(polynomial: LocalPolynomial, rows_a_cell: float) -> Points:
@@ -148,14 +153,15 @@ def rough_guide(polynomial: LocalPolynomial, rows_a_cell: float) -> Points:
         return Points(NOTHING, NOTHING, NOTHING)
 
     def excess(cells: Cells, leaves: Array) -> Array:
-        crowding = (cells.counts[leaves] / rows_a_cell) ** (1 / known.dimension)
+        counts = cells.observations(known.tallies.counts)[leaves]
+        crowding = (counts / rows_a_cell) ** (1 / known.dimension)
         crowding[crowding > 1.05] *= 2
         return crowding[:, None] * (cells.widths(leaves) > known.ties)
 
     cells = Cells.root(known.columns, known.lower, known.upper).refined(excess)
     centres = cells.centres(cells.leaves)
     order = np.argsort(centres[0], kind="stable")
-    counts = cells.counts[cells.leaves][order]
+    counts = cells.observations(known.tallies.counts)[cells.leaves][order]
     return Points(centres.take(order, axis=1), counts, 0 * counts, counts)
 
 
