@@ -1,0 +1,91 @@
+"""Bisquare robustness weights (Cleveland 1979), with a scale that no window can starve on.
+
+The median residual is a fair scale only where most rows are near the fit. Where the curve bends
+faster than a window can follow, or a gross outlier drags it, a whole run of rows is far from it. To
+reject them all would leave the fits there resting on a few rows at the edge of their windows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.local.smoother import LocalSmoother
+from npreg.parallel import vectorised
+
+#: The weight of a rejected row. It is not 0, so that no window is ever left empty.
+REJECTED = 1e-30
+_MEDIANS_TO_LIMIT = 6.0  # about 4 sd of normal noise
+_FULL_BELOW, _REJECTED_ABOVE = 0.001, 0.999  # shares of the limit, as in R
+_MAJORITY = 0.5  # outliers are a minority, in each window as in the whole
+
+
+def bisquare_weights(
+    sizes: Array,
+    negligible: float,
+    smoothers: Sequence[LocalSmoother] = (),
+    frequencies: Array | None = None,
+) -> Array | None:
+    """Robustness weights from absolute standardised residuals, which may be overwritten.
+
+    None if the limit of 6 median residuals is `negligible` or less. `smoothers` are the local terms
+    at their prior weights, each of whose windows is to keep about half its weight.
+    """
+    limit = _MEDIANS_TO_LIMIT * _median(sizes, frequencies)
+    if limit <= negligible:
+        return None
+    weights = _bisquare(sizes, limit, np.empty_like(sizes) if smoothers else sizes)
+    if smoothers:
+        _spare_majorities(weights, sizes, limit, smoothers)
+    return weights
+
+
+def _spare_majorities(
+    weights: Array, sizes: Array, limit: float, smoothers: Sequence[LocalSmoother]
+) -> None:
+    """Judge each doubted row by the least limit at which the window about it keeps half its weight.
+
+    The limit is doubled until then, and the last step interpolated. A spared row gets at most half
+    weight, so the weights are continuous in the data and only those below a half need a look.
+    """
+    rows = np.flatnonzero(weights < _MAJORITY)
+    own, kept = weights[rows], _share_kept(smoothers, weights, rows)
+    while (starved := kept < _MAJORITY).any():
+        rows, own, kept, limit = rows[starved], own[starved], kept[starved], 2 * limit
+        wider = _bisquare(sizes, limit, np.empty_like(sizes))
+        kept_wider = _share_kept(smoothers, wider, rows)
+        step = (_MAJORITY - kept) / (np.maximum(kept_wider, _MAJORITY) - kept)
+        weights[rows] = np.minimum(own + step * (wider[rows] - own), _MAJORITY)
+        own, kept = wider[rows], kept_wider
+
+
+def _share_kept(smoothers: Sequence[LocalSmoother], weights: Array, rows: Array) -> Array:
+    """The mean of the weights in the window about each of the rows, for the term where least."""
+    shares = np.ones(len(rows))
+    for term in smoothers if len(rows) else ():
+        constant = replace(term.polynomial, degree=0)
+        means = LocalSmoother(constant, term.weights, weights, True, term.approximation)
+        at = np.array([column[rows] for column in constant.predictors.columns])
+        shares = np.fmin(shares, means.predict(weights, at)[0])
+    return shares
+
+
+def _median(values: Array, frequencies: Array | None) -> float:
+    if frequencies is not None:
+        order = np.argsort(values)
+        ranks = np.cumsum(frequencies[order])
+        middle = ranks.searchsorted([ranks[-1] / 2, (ranks[-1] + 1) / 2])
+        return float(values[order[middle]].mean())
+    # numpy's own median partitions twice, without vector instructions.
+    half = len(values) // 2
+    parted = np.partition(values, half)
+    return float(parted[half] if len(values) % 2 else (parted[:half].max() + parted[half]) / 2)
+
+
+@vectorised
+def _bisquare(sizes: Array, limit: float, out: Array) -> Array:
+    for i in range(len(sizes)):
+        u = sizes[i] / limit
+        out[i] = REJECTED if u > _REJECTED_ABOVE else (1 - u * u) ** 2 if u > _FULL_BELOW else 1.0
+    return out
