@@ -1,7 +1,7 @@
 """Building the approximation for many rows, and refining it until it passes its own checks."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,8 +21,20 @@ from npreg.local.solver import INFLUENCE, VALUE
 from npreg.local.sources import CellSources, RowSources, Sources, coarsen, rough_guide, width_limit
 from npreg.parallel import dot
 
-_PROBES = 96
-_INFLUENCE_TOLERANCE = 0.02
+Choice = TypeVar("Choice")
+
+# Widths of cells as shares of the window, for one, two, and more predictors.
+_VERTEX_SHARES = (1 / 32, 1 / 2, 1 / 2)  # to interpolate over, at first
+_SOURCE_SHARES = (1 / 32, 1 / 12, 1 / 6)  # to sum over, at first
+_FINEST_SHARE = 1e-4  # sources that fail even here give way to the rows
+_WINDOWS_ACROSS = 1.5  # the fewest half-windows that are taken to span the data
+_GUIDE_CELLS_A_WINDOW, _FEWEST_GUIDE_ROWS = 16, 4  # enough to place a radius roughly
+_PROBES = (768, 96, 96)  # where sources are checked; fits on a line are cheap
+# Cells this much wider have several times the error, so they may miss by a little over tolerance.
+_COARSER, _COARSER_SLACK = 2.5, 1.2
+_EXACT_PROBES, _EXACT_PROBE_ROWS = (2, 16), 400_000  # each reads all the rows: a range and a budget
+_INFLUENCE_TOLERANCE = 0.02  # at single points; the errors cancel to the 1% promised in the edf
+_JUMP_SDS = 4  # how far the jumps of a rectangular kernel may add up, in their standard deviations
 
 
 class Approximation(NamedTuple):
@@ -35,10 +47,15 @@ def promised_error(dimension: int) -> float:
     return 0.001 if dimension == 1 else 0.005
 
 
+def for_dimension(choices: tuple[Choice, Choice, Choice], dimension: int) -> Choice:
+    return choices[min(dimension, 3) - 1]
+
+
 def guide_for(polynomial: LocalPolynomial) -> Points:
     rule = polynomial.neighbourhood
     span = min(rule.span, 1) if isinstance(rule, NearestNeighbours) else 1
-    return rough_guide(polynomial, max(4, span * polynomial.predictors.observations / 16))
+    rows = span * polynomial.predictors.observations / _GUIDE_CELLS_A_WINDOW
+    return rough_guide(polynomial, max(_FEWEST_GUIDE_ROWS, rows))
 
 
 def approximate(
@@ -50,7 +67,7 @@ def approximate(
     spread = math.sqrt(max(dot(totals, y) / count - (totals.sum() / count) ** 2, 0.0))
     tolerance = promised_error(known.dimension) * spread
     guide = guide_for(polynomial)
-    share = 1 / 32 if known.dimension == 1 else 1 / 2
+    share = for_dimension(_VERTEX_SHARES, known.dimension)
     root = Cells.root(known.columns, known.lower, known.upper)
     cells = root.refined(width_limit(polynomial, guide, share))
     source_cells, sources = _choose_sources(polynomial, cells, guide, weights, y, tolerance)
@@ -67,12 +84,12 @@ def _choose_sources(
     tolerance: float,
 ) -> tuple[Cells | None, Sources]:
     known = polynomial.predictors
-    share = {1: 1 / 32, 2: 1 / 12}.get(known.dimension, 1 / 6)
+    share = for_dimension(_SOURCE_SHARES, known.dimension)
     if known.dimension > 1 and isinstance(polynomial.neighbourhood, FixedBandwidth):
         share *= 2  # there is no radius to be read off the points
-    while share > 1e-4:
+    while share > _FINEST_SHARE:
         # Uniform data fill this many cells; do not build them if the rows would be fewer.
-        if known.dimension * (1.5 / share) ** known.dimension > known.count / 4:
+        if known.dimension * (_WINDOWS_ACROSS / share) ** known.dimension > known.count / 4:
             break
         cells = cells.refined(width_limit(polynomial, guide, share))
         if 2 * known.dimension * len(cells.leaves) > known.count / 2:
@@ -93,20 +110,20 @@ def _sources_pass(
     y: Array,
     tolerance: float,
 ) -> bool:
-    """Cells twice as wide show where the fit is fragile; there it is compared with exact fits."""
+    """Wider cells show where the fit is fragile; there it is compared with exact fits."""
     known = polynomial.predictors
     size = len(points.weights)
-    probes = _PROBES if known.dimension > 1 else 8 * _PROBES
+    probes = for_dimension(_PROBES, known.dimension)
     even = np.linspace(0, size - 1, min(probes, size)).astype(np.intp)
     sparsest = np.argsort(points.counts, kind="stable")[: probes // 2]
     outermost = np.append(points.x.argmin(axis=1), points.x.argmax(axis=1))
     at = points.x[:, np.unique(np.concatenate([even, sparsest, outermost]))]
     fine = polynomial.fit(points, at)[VALUE]
-    coarse = polynomial.fit(coarsen(polynomial, points, guide, 2.5 * share), at)[VALUE]
+    coarse = polynomial.fit(coarsen(polynomial, points, guide, _COARSER * share), at)[VALUE]
     gaps = np.nan_to_num(np.abs(fine - coarse), nan=np.inf)
-    if gaps.max() > 1.2 * tolerance:
+    if gaps.max() > _COARSER_SLACK * tolerance:
         return False
-    worst = np.argsort(gaps)[-int(np.clip(400_000 // known.count, 2, 16)) :]
+    worst = np.argsort(gaps)[-int(np.clip(_EXACT_PROBE_ROWS // known.count, *_EXACT_PROBES)) :]
     counts = known.frequencies
     if counts is None:
         counts = np.ones(known.count if known.dimension > 1 else 0)
@@ -134,7 +151,8 @@ def _choose_vertices(
             # The fit jumps as each row enters a window, which no checkpoint can be sure to see.
             row_weight = points.weights.sum() / polynomial.predictors.count
             leverage = at_vertices[INFLUENCE].max(axis=1) * row_weight
-            passed &= 4 * np.sqrt(cells.counts[pending]) * leverage <= promised_error(dimension)
+            jumps = _JUMP_SDS * np.sqrt(cells.counts[pending]) * leverage
+            passed &= jumps <= promised_error(dimension)
         widths = cells.widths(pending)
         passed |= widths.max(axis=1) == 0
         smooth.append(pending[passed])

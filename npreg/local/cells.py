@@ -13,6 +13,16 @@ from npreg.caching import cached_property
 from npreg.parallel import CHUNK_ROWS, chunks, compiled, map_threads
 
 _MOST_CHILDREN = 32_768
+#: A cell may be this much over its limit, so that it is not halved for a trifle.
+SLACK = 1.05
+# Odd amounts that keep round data off a boundary, where rounding would decide and units would show.
+_OFF_WHOLE_FACTORS, _OFF_GRID_LINES = 0.0123, 1.7e-4
+_ROWS_A_SUMMARY = 32  # each chunk keeps a summary of every cell, which fewer rows would not repay
+
+
+def chunk_size(cells: int) -> int:
+    """The rows in a chunk of a pass that summarises this many cells."""
+    return max(2 * CHUNK_ROWS, _ROWS_A_SUMMARY * cells)
 
 
 @dataclass(frozen=True)
@@ -68,8 +78,8 @@ class Cells:
         most = np.minimum(2 * self.counts[cells], _MOST_CHILDREN)
         logs = np.log(wanted)
         shrink = np.minimum(1, np.log(most) / logs.sum(axis=1))
-        # Not at a whole number: rounding must not decide, or a change of units would show.
-        factors = np.maximum(np.ceil(np.exp(logs * shrink[:, None]) - 0.0123), 1 + (logs > 0))
+        factors = np.ceil(np.exp(logs * shrink[:, None]) - _OFF_WHOLE_FACTORS)
+        factors = np.maximum(factors, 1 + (logs > 0))
         children = factors.prod(axis=1).astype(np.intp)
         old, new = len(self.boxes), children.sum()
         first_child = np.append(self.first_child, np.zeros(new, np.uint32))
@@ -87,7 +97,7 @@ class Cells:
             fresh = cells.leaves[cells.leaves >= settled]
             fresh = fresh[cells.widths(fresh).max(axis=1) > 0]
             ratios = excess(cells, fresh) if len(fresh) else np.empty((0, 1))
-            wide = ratios.max(axis=1) > 1.05
+            wide = ratios.max(axis=1) > SLACK
             if not wide.any():
                 return cells
             settled = len(cells.boxes)
@@ -117,7 +127,7 @@ class Cells:
             _route(part, start[rows], self.first_child, grids, measure_from, ids[rows], boxes)
             return boxes
 
-        size = max(2 * CHUNK_ROWS, 32 * (len(self.first_child) - measure_from))
+        size = chunk_size(len(self.first_child) - measure_from)
         parts = np.array(list(map_threads(route, chunks(len(ids), size))))
         counts, lower, upper = np.split(parts, [1, 1 + dimension], axis=2)
         return ids, np.hstack([counts.sum(axis=0), lower.min(axis=0), upper.max(axis=0)])
@@ -139,8 +149,8 @@ def _route(
         while first_child[cell]:
             place = 0
             for axis in range(dimension):
-                # The nudge keeps evenly spaced data off the grid lines, where rounding decides.
-                step = (columns[axis][i] - grids[cell, axis, 0]) * grids[cell, axis, 1] + 1.7e-4
+                step = (columns[axis][i] - grids[cell, axis, 0]) * grids[cell, axis, 1]
+                step += _OFF_GRID_LINES
                 step = step if step > 0.0 else 0.0
                 last = grids[cell, axis, 2] - 1
                 place = place * (int(last) + 1) + int(step if step < last else last)

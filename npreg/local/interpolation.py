@@ -13,6 +13,8 @@ from npreg.parallel import CHUNK_ROWS, compiled, run_chunks
 
 # Chebyshev-Lobatto nodes, on a cell that runs from 0 to 1.
 _NODES = (0.0, 0.25, 0.75, 1.0)
+_NEAR_CORNERS = (0.08, 0.92)  # between the outer nodes, where a cubic errs most
+_ENTRIES_AT_ONCE = 1_000_000  # bounds the memory of a table of powers
 
 
 @cache
@@ -24,7 +26,7 @@ def unit_vertices(dimension: int) -> Array:
 def unit_checkpoints(dimension: int) -> Array:
     """Where the error of the interpolant peaks: the centre, near the corners, and mid-face."""
     faces = [0.5 + side * axis for axis in np.eye(dimension) for side in (-0.5, 0.5)]
-    inside = [(0.5,) * dimension, *product((0.08, 0.92), repeat=dimension)]
+    inside = [(0.5,) * dimension, *product(_NEAR_CORNERS, repeat=dimension)]
     return np.array([*inside, *faces * (dimension > 1)]).T
 
 
@@ -115,7 +117,7 @@ class Interpolation:
         """The loads on the vertices that equal `loads` on interpolated points."""
         dimension, used = len(columns), np.flatnonzero(loads)
         totals = np.zeros((len(self.smooth) + 1, 4**dimension))
-        for rows in np.array_split(used, 1 + len(used) * 4**dimension // 1_000_000):
+        for rows in np.array_split(used, 1 + len(used) * 4**dimension // _ENTRIES_AT_ONCE):
             slots = self._slots[ids[rows]]
             origin, per_unit = self._frames[slots].transpose(2, 1, 0)
             unit_points = (np.array([column[rows] for column in columns]) - origin) * per_unit

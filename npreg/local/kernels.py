@@ -24,6 +24,7 @@ KERNELS = {
     "gaussian": Moments(1.0, 1 / (2 * math.sqrt(math.pi))),
 }
 RECTANGULAR, TRIANGULAR, EPANECHNIKOV, BIWEIGHT, TRIWEIGHT, TRICUBE, GAUSSIAN = range(7)
+_NEGLIGIBLE = 90.0  # a squared distance at which a Gaussian weight, 3e-20, is taken as 0
 
 
 def kernel_code(name: str) -> int:
@@ -54,13 +55,13 @@ def apply_kernel(code: int, squared: Array, source: Array, weights: Array, count
 def _gaussian(values: Array, count: int) -> None:
     for i in range(count):
         # exp(z)**128 by its series: libm's exp does not vectorise.
-        z = (values[i] if values[i] < 90.0 else 90.0) * (-0.5 / 128)
+        z = (values[i] if values[i] < _NEGLIGIBLE else _NEGLIGIBLE) * (-0.5 / 128)
         e = 1 / 40320 + z * (1 / 362880 + z * (1 / 3628800))
         e = 1 / 24 + z * (1 / 120 + z * (1 / 720 + z * (1 / 5040 + z * e)))
         e = 1 + z * (1 + z * (0.5 + z * (1 / 6 + z * e)))
         for _ in range(7):
             e *= e
-        values[i] = e if values[i] < 90.0 else 0.0
+        values[i] = e if values[i] < _NEGLIGIBLE else 0.0
 
 
 @vectorised

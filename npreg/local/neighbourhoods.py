@@ -12,6 +12,12 @@ from npreg.local.predictors import Predictors
 from npreg.local.solver import lower_bound
 from npreg.parallel import run_chunks, vectorised
 
+_COUNT_ROUNDING = 1e-6  # points can hold fractions of rows, whose sums fall just short
+_SPAN_ROUNDING = 1e-5  # as in R, so that 0.29 of 100 rows is 29
+_CHUNK_DISTANCES = 200_000, 50_000_000  # enough to be worth a thread, and few enough to interrupt
+_NEAR, _FAR, _EVERYWHERE = 1.3, 3.0, 1e150  # reaches tried; the first two times the last radius
+_THIN_RING, _MOST_PASSES = 30, 30  # passes stop at a ring of 1 / 30 of the neighbours
+
 
 @dataclass(frozen=True)
 class FixedBandwidth:
@@ -48,10 +54,9 @@ class NearestNeighbours:
                 (points.x - origin) / scales,
                 np.ascontiguousarray((at - origin).T / scales.T),
             )
-            known = (x, points.counts, points.is_sorted, wanted - 1e-6)
-            size = max(
-                1, min(max(len(radii) // 2, 200_000 // x.shape[1]), 50_000_000 // x.shape[1])
-            )
+            known = (x, points.counts, points.is_sorted, wanted - _COUNT_ROUNDING)
+            fewest, most = (distances // x.shape[1] for distances in _CHUNK_DISTANCES)
+            size = max(1, min(max(len(radii) // 2, fewest), most))
             run_chunks(lambda rows: _radii(*known, centres[rows], radii[rows]), len(radii), size)
         # A span above 1 widens the squared distance to the furthest point, as in R.
         radii *= math.sqrt(max(self.span, 1.0))
@@ -62,7 +67,7 @@ Neighbourhood: TypeAlias = FixedBandwidth | NearestNeighbours
 
 
 def neighbour_count(span: float, rows: int) -> int:
-    return min(rows, math.floor(rows * span + 1e-5))
+    return min(rows, math.floor(rows * span + _SPAN_ROUNDING))
 
 
 @vectorised
@@ -106,7 +111,7 @@ def _radii(
     previous = 0.0
     for target in range(len(centres)):
         centre = centres[target]
-        for reach in (1.3 * previous, 3 * previous, 1e150):
+        for reach in (_NEAR * previous, _FAR * previous, _EVERYWHERE):
             start = lower_bound(x[0], centre[0] - reach) if is_sorted else 0
             size = lower_bound(x[0], centre[0] + reach) - start if is_sorted else len(counts)
             for axis in range(len(centre)):
@@ -117,13 +122,13 @@ def _radii(
             rows_high = _rows_within(squared, own, size, high)
             if rows_high >= wanted:
                 break
-        if reach == 1e150:
+        if reach == _EVERYWHERE:
             high = 0.0
             for i in range(size):
                 high = squared[i] if squared[i] > high else high
         low, rows_low = -1e-300, 0.0
-        for step in range(30):
-            if rows_high - rows_low < wanted / 30:
+        for step in range(_MOST_PASSES):
+            if rows_high - rows_low < wanted / _THIN_RING:
                 break
             # Aim a little to the far side, so that both ends close in.
             side = 1 if rows_high - wanted > wanted - rows_low else -1

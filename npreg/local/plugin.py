@@ -15,6 +15,9 @@ from npreg.local.solver import INFLUENCE, VALUE, VARIANCE
 
 _TRIMMED = 0.01  # of the rows at each end: outlying x would set the range
 _BOUNDARY = 0.05  # of the range at each end, where second derivatives are unreliable
+_NARROWEST = 1e-5  # of the range: noise-free data would drive a bandwidth to 0
+_FIRST_PILOT = 200  # bandwidths in the range: it only sets how finely the quartics see the rows
+_ROWS_A_BLOCK, _MOST_BLOCKS = 20, 5  # as in the paper
 _LEAST_PART = 1e-6  # of a row; less is the rounding of a sum of counts
 _PILOT_FOR_VARIANCE = (4 * (0.5 + 2**1.5 - 4 / 3**0.5) / (2 * math.pi) ** 0.5) ** (1 / 9)
 
@@ -29,7 +32,7 @@ def plugin_bandwidth(
         polynomial = LocalPolynomial(predictors, FixedBandwidth(("gaussian",), (h,)), degree)
         return polynomial, _trimmed(points_for(polynomial).by_unit())
 
-    points = pilot(whole / 200, 3)[1]
+    points = pilot(whole / _FIRST_PILOT, 3)[1]
     low, high, rows = points.x[0, 0], points.x[0, -1], points.counts.sum()
     length, mean_weight = high - low, points.weights.sum() / rows
     noise, theta24 = _blocked_quartics(points)
@@ -38,7 +41,7 @@ def plugin_bandwidth(
     constant = (3 / 8 if theta24 < 0 else 15 / 16) / math.sqrt(math.pi)
     g = (constant * noise / mean_weight * length / (abs(theta24) * rows)) ** (1 / 7)
 
-    cubic, points = pilot(min(max(g, whole * 1e-5), whole), 3)
+    cubic, points = pilot(min(max(g, whole * _NARROWEST), whole), 3)
     inner = np.abs(points.x[0] - (low + high) / 2) <= (0.5 - _BOUNDARY) * length
     second = Derivative(np.array([[2]]), np.ones((1, inner.sum())))
     curvature = cubic.fit(points, points.x[:, inner], second)[VALUE]
@@ -49,13 +52,13 @@ def plugin_bandwidth(
     width = _PILOT_FOR_VARIANCE * (length * (noise / mean_weight / (theta22 * rows)) ** 2) ** (
         1 / 9
     )
-    line, points = pilot(min(max(width, whole * 1e-5), whole), 1)
+    line, points = pilot(min(max(width, whole * _NARROWEST), whole), 1)
     fits = line.fit(points._replace(noise=1 / points.weights), points.x)
     rss = points.weights @ (points.y - fits[VALUE]) ** 2 + points.scatter.sum()
     noise = rss / max(rows - points.weights @ (2 * fits[INFLUENCE] - fits[VARIANCE]), 1)
     k2, j2 = KERNELS[kernel]
     h = (j2 * noise / mean_weight * length / (k2**2 * theta22 * rows)) ** (1 / 5)
-    return float(np.clip(h, whole * 1e-5, whole / math.sqrt(k2)))
+    return float(np.clip(h, whole * _NARROWEST, whole / math.sqrt(k2)))
 
 
 def _trimmed(points: Points) -> Points:
@@ -78,7 +81,7 @@ def _ranked(points: Points, low: float, high: float) -> Points:
 def _blocked_quartics(points: Points) -> tuple[float, float]:
     """The noise and the mean of m'' m'''' from quartics on blocks, their number by Mallows' Cp."""
     rows = points.counts.sum()
-    most = int(np.clip(rows // 20, 1, 5))
+    most = int(np.clip(rows // _ROWS_A_BLOCK, 1, _MOST_BLOCKS))
     fits = np.array([_quartics(points, blocks) for blocks in range(1, most + 1)])
     free = np.maximum(rows - 5 * np.arange(1, most + 1), 1)
     best = np.argmin(fits[:, 0] - fits[-1, 0] / free[-1] * (2 * free - rows))

@@ -16,6 +16,12 @@ from npreg.local.predictors import Predictors
 from npreg.local.solver import LOWERED, Data, Polynomial, Targets, Window, solve_targets
 from npreg.parallel import chunks, map_threads
 
+# Work is counted in points summed over.
+_WORK_A_TARGET = 300  # the fixed cost of one local fit
+_WORK_FOR_THREADS = 300_000  # less is done before threads would have started
+_WORK_A_PAIR_OF_CHUNKS = 20_000_000  # a fraction of a second, so that Ctrl-C gets through
+_WINDOWS_SAMPLED = 16
+
 
 class Derivative(NamedTuple):
     """The sum over r of ``factors[r]`` (one value a point) times the derivative ``orders[r]``."""
@@ -130,16 +136,16 @@ class LocalPolynomial:
         """Chunks long enough to be worth a thread, and short enough to interrupt."""
         count = targets.x.shape[1]
         size = len(points.weights)
-        if count * (size + 300) < 300_000:
+        if count * (size + _WORK_A_TARGET) < _WORK_FOR_THREADS:
             return [slice(0, count)]
-        step = 1 + count // 16
+        step = 1 + count // _WINDOWS_SAMPLED
         centres, reach = targets.x[0, ::step], targets.bandwidths[0, ::step]
         if points.is_sorted:
             reach = reach * self.kernel_widths[0] ** 2
             ends = points.x[0].searchsorted([centres - reach, centres + reach])
             size = (ends[1] - ends[0]).mean()
-        work = count * (size + 300) * len(targets.x)
-        pieces = 1 if work < 300_000 else 2 * (1 + int(work // 20_000_000))
+        work = count * (size + _WORK_A_TARGET) * len(targets.x)
+        pieces = 1 if work < _WORK_FOR_THREADS else 2 * (1 + int(work // _WORK_A_PAIR_OF_CHUNKS))
         return chunks(count, max(1, count // pieces))
 
 

@@ -6,17 +6,20 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.local.points import NOTHING, Tallies, overlap
 
+_SAMPLE = 2000  # values enough to place the bulk
+_TIE = 1e-10  # of the spread: far above rounding, and far below any measurement
+_JITTER = 1e-9  # a bulk this narrow is itself one jittered value
+
 
 def tie_gap(values: Array, low: float, high: float) -> float:
     """It goes by the spread of the bulk, so that a far outlier does not merge the other values."""
-    sample = np.sort(values[:: 1 + len(values) // 2000])
+    sample = np.sort(values[:: 1 + len(values) // _SAMPLE])
     for trimmed in (len(sample) // 4, len(sample) // 20):
         first, last = sample[trimmed], sample[-1 - trimmed]
         size = max(abs(first), abs(last))
-        # Otherwise the bulk is itself one jittered value.
-        if last - first > 1e-9 * min(high - low, max(size, 1.0)):
-            return float(2e-10 * (last - first) + 2 * np.spacing(size))
-    return float(1e-10 * (high - low) + 2 * np.spacing(size))
+        if last - first > _JITTER * min(high - low, max(size, 1.0)):
+            return float(2 * _TIE * (last - first) + 2 * np.spacing(size))
+    return float(_TIE * (high - low) + 2 * np.spacing(size))
 
 
 class Predictors:

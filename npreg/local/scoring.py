@@ -6,7 +6,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.local.approximation import guide_for
+from npreg.local.approximation import for_dimension, guide_for
 from npreg.local.cells import Cells
 from npreg.local.points import NOTHING, Points
 from npreg.local.polynomial import LocalPolynomial
@@ -17,8 +17,8 @@ from npreg.local.sources import CellSources, RowSources, coarsen, width_limit
 _SHARE_FOR_LINES, _SHARE_FOR_CURVES, _SHARE_FOR_SURFACES = 1 / 3, 1 / 8, 0.4
 # Each reading of the rows goes this much finer than needed, by dimension, to serve the narrower
 # candidates that follow. Cells on a line are so cheap that the first puts thousands in a window.
-_AHEAD, _AHEAD_BEYOND, _FIRST_CELLS_A_WINDOW = {1: 8, 2: 4}, 2, 4000
-_CELLS_CHECKED = 256
+_AHEAD, _FIRST_CELLS_A_WINDOW = (8, 4, 2), 4000
+_CELLS_CHECKED = 256  # a sample of them, from the sparsest to the fullest
 
 
 class _Reading(NamedTuple):
@@ -76,7 +76,7 @@ class ScoringPoints:
 
     def _read(self, polynomial: LocalPolynomial, share: float) -> _Reading:
         known, guide = self._predictors, guide_for(polynomial)
-        share /= _AHEAD.get(known.dimension, _AHEAD_BEYOND)
+        share /= for_dimension(_AHEAD, known.dimension)
         if self._reading is not None and self._reading.cells is not None:
             cells = self._reading.cells
         else:

@@ -18,6 +18,7 @@ from npreg.parallel import progress
 
 #: Above this leverage, e / (1 - h) is unreliable and the row is refitted without itself.
 _HIGH_LEVERAGE = 0.9
+_ONE_UNIT = 1.5  # points can hold fractions of units; fewer than this is one
 
 
 class LocalSmoother:
@@ -170,7 +171,7 @@ def summarise(polynomial: LocalPolynomial, points: Points) -> tuple[float, float
     traces = fits[INFLUENCE] * points.weights
     leverage = traces / units.counts
     left_out = (misfit + units.scatter) / np.maximum(1 - leverage, 1 - _HIGH_LEVERAGE) ** 2
-    alone = np.flatnonzero((leverage > _HIGH_LEVERAGE) & (units.counts < 1.5))
+    alone = np.flatnonzero((leverage > _HIGH_LEVERAGE) & (units.counts < _ONE_UNIT))
     if len(alone):
         errors = _omitting(polynomial, points, alone)
         errors = np.where(np.isnan(errors), points.y[alone], errors)

@@ -16,9 +16,12 @@ from npreg.parallel import vectorised
 VALUE, INFLUENCE, VARIANCE, LOWERED = range(4)
 
 _GAUSSIAN_REACH = 8.6  # beyond it, weights are below the rounding of the largest
-_GAUSSIAN_UNDERFLOW = 38.6
+_GAUSSIAN_REACH_SQUARED = 74.0
+_GAUSSIAN_UNDERFLOW = 38.6  # beyond it, weights are below the least float
+_FURTHEST = 100.0  # a cap on the squared distance in an influence, which would overflow
+_NEXT_FLOAT = 1.2e-16  # a relative step that always reaches it
 _CLOSE = 4.0  # a squared distance within which the usual reach is enough
-_RANK_TOLERANCE = 1e-14
+_RANK_TOLERANCE = 1e-14  # a monomial with less of its squared norm left is collinear
 # A monomial is a spike when it reaches the target this many times more thinly supported than its
 # parent, and on its own adds this many observations' worth of variance.
 _SPIKE_GAIN, _SPIKE_VARIANCE = 20.0, 16.0
@@ -301,7 +304,7 @@ def solve_targets(
                         h + 2 * ties[axis] if flat else max(h - ties[axis], ties[axis] / 2)
                     )
             start = lower_bound(leading, centre[0] - reach[0]) if is_sorted else 0
-            ahead = max(reach[0], 1.2e-16 * abs(centre[0]))  # at least to the next float
+            ahead = max(reach[0], _NEXT_FLOAT * abs(centre[0]))
             end = lower_bound(leading, centre[0] + ahead) if is_sorted else len(prior)
             count = end - start
             if not is_sorted or dimension > 1 or omitted[target] >= 0:
@@ -330,7 +333,8 @@ def solve_targets(
             if count and nearest == 0:
                 break
             # Look further for a Gaussian. Nearest neighbours that are all tied share equally.
-            gaussian_reach = math.sqrt(nearest + 74.0) if count else _GAUSSIAN_UNDERFLOW
+            further = math.sqrt(nearest + _GAUSSIAN_REACH_SQUARED)
+            gaussian_reach = further if count else _GAUSSIAN_UNDERFLOW
             flat = radial and kernels[0] != GAUSSIAN
         total = 0.0
         for i in range(count):
@@ -378,7 +382,8 @@ def solve_targets(
 
         value = _weigh_row(row, weights, _window_of(y, start, index, count, scratch), count)
         out[VALUE, target], out[LOWERED, target] = value, lowered
-        out[INFLUENCE, target] = influence * (math.exp(min(nearest, 100.0) / 2) if nearest else 1)
+        rescaling = math.exp(min(nearest, _FURTHEST) / 2) if nearest else 1
+        out[INFLUENCE, target] = influence * rescaling
         if len(noise):
             variance, variances = 0.0, _window_of(noise, start, index, count, scratch)
             for i in range(count):

@@ -6,11 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.local.cells import Cells
+from npreg.local.cells import SLACK, Cells, chunk_size
 from npreg.local.points import NOTHING, Points, Tallies
 from npreg.local.polynomial import LocalPolynomial
 from npreg.local.predictors import Predictors
-from npreg.parallel import CHUNK_ROWS, compiled, sum_chunks
+from npreg.parallel import compiled, sum_chunks
+
+_ROUNDING = 1e-10  # a variance below this share of the mean square is cancellation
 
 
 class RowSources:
@@ -79,7 +81,7 @@ class CellSources:
             _accumulate(part, cells.ids[rows], corners, self._weights[rows], y[rows], moments)
             return moments
 
-        return sum_chunks(accumulate, len(y), max(2 * CHUNK_ROWS, 32 * len(corners)))[cells.leaves]
+        return sum_chunks(accumulate, len(y), chunk_size(len(corners)))[cells.leaves]
 
     def points(self, y: Array) -> Points:
         moments = self._known[1] if y is self._known[0] else self._moments(y)
@@ -117,7 +119,7 @@ def _factor_covariances(squares: Array, total: Array, means: Array) -> tuple[Arr
     covariance = squares - means[:, :, None] * means[:, None, :]
     root, inverse = np.zeros_like(squares), np.zeros_like(squares)
     for k in range(dimension):
-        varies = covariance[:, k, k] > 1e-10 * squares[:, k, k]
+        varies = covariance[:, k, k] > _ROUNDING * squares[:, k, k]
         reciprocal = varies / np.sqrt(np.where(varies, covariance[:, k, k], 1))
         root[:, k:, k] = covariance[:, k, k:] * reciprocal[:, None]
         covariance -= root[:, :, None, k] * root[:, None, :, k]
@@ -155,7 +157,7 @@ def rough_guide(polynomial: LocalPolynomial, rows_a_cell: float) -> Points:
     def excess(cells: Cells, leaves: Array) -> Array:
         counts = cells.observations(known.tallies.counts)[leaves]
         crowding = (counts / rows_a_cell) ** (1 / known.dimension)
-        crowding[crowding > 1.05] *= 2
+        crowding[crowding > SLACK] *= 2
         return crowding[:, None] * (cells.widths(leaves) > known.ties)
 
     cells = Cells.root(known.columns, known.lower, known.upper).refined(excess)
