@@ -37,6 +37,10 @@ class ExtrapolationWarning(NpregWarning):
     """A smooth term was evaluated outside the range of its data."""
 
 
+class LevelWarning(NpregWarning):
+    """Levels of a factor differ only in case, spacing or encoding, and are fitted apart."""
+
+
 class LinkWarning(NpregWarning):
     """A prediction lies where the link gives no valid mean, so that it is NaN."""
 

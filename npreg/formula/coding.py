@@ -11,11 +11,14 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.formula.names import normalised
 from npreg.formula.table import Table
 from npreg.formula.values import Values, as_dates, as_numbers
+from npreg.zones import zone_name
 
 _DAY = pd.Timedelta(days=1)
 _DURATIONS = (datetime.timedelta, np.timedelta64)
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\ufeff"))  # soft hyphen, zero-width space, BOM
 
 
 @dataclass(frozen=True)
@@ -26,22 +29,37 @@ class Coding:
     levels: tuple[Any, ...] = ()  # numbers, booleans, or the text of anything else
     origin: str = ""
     zone: str = ""
-    is_calendar: bool = False  # local midnights, a day apart even when the clocks change
+    is_calendar: bool = False  # by the local clock: noon to noon is a day, even when it changes
+    is_ordered: bool = False
 
     @classmethod
-    def learn(cls, values: Values) -> Coding:
+    def learn(cls, values: Values, by_the_clock: bool = False) -> Coding:
+        """Zoned dates count elapsed time, unless they are all midnights or `by_the_clock`."""
         if values.kind == "category":
             listed = values.factor is not None and values.factor.levels is not None
             used = np.bincount(values.data, minlength=len(values.levels)) > 0
-            return cls("category", tuple(map(_plain, values.levels[used | listed].tolist())))
+            levels = tuple(map(_plain, values.levels[used | listed].tolist()))
+            return cls("category", levels, is_ordered=values.is_ordered)
         if values.kind != "date":
             return cls(values.kind)
         dates, zone = values.data, values.data.tz
-        is_calendar = zone is None or dates.is_normalized
+        is_calendar = zone is None or by_the_clock or dates.is_normalized
         first = (dates.tz_localize(None) if is_calendar else dates.tz_convert(None)).min()
-        name = "" if zone is None else str(zone).removeprefix("tzfile('").removesuffix("')")
-        name = name.partition("zoneinfo/")[2] or name.replace("tzutc()", "UTC")
+        name = "" if zone is None else zone_name(zone)
+        if name is None:
+            raise ValueError(
+                f"the time zone {zone!r} has no name by which to keep it. Convert the dates to one "
+                "that has, as with .dt.tz_convert('Europe/Paris')"
+            )
         return cls("date", (), first.normalize().isoformat(), name, is_calendar)
+
+    def look_alikes(self) -> list[list[Any]]:
+        """The sets of levels that differ only in case, spacing or the encoding of a letter."""
+        spellings: dict[str, list[Any]] = {}
+        for level in self.levels:
+            text = " ".join(normalised(str(level)).translate(_INVISIBLE).casefold().split())
+            spellings.setdefault(text, []).append(level)
+        return [levels for levels in spellings.values() if len(levels) > 1]
 
     def encode(self, values: Values, name: str, table: Table) -> Array:
         """Missing values come out as NaN, or as the code -1."""
@@ -85,7 +103,10 @@ class Coding:
     def decode(self, column: Array) -> Any:
         """The user's own kind of values, for tables and axes."""
         if self.kind == "category":
-            return np.array(self.levels, dtype=object)[column]
+            levels = pd.Index(self.levels, dtype=object)
+            if levels.is_monotonic_increasing and not self.is_ordered:
+                return np.array(self.levels, dtype=object)[column]
+            return pd.Categorical.from_codes(column, levels.infer_objects(), self.is_ordered)
         if self.kind == "number":
             return column.copy()
         spans = np.round(column * 86_400e6).astype("timedelta64[us]")

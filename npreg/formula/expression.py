@@ -3,48 +3,67 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import copy
-import difflib
+from collections import ChainMap
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from types import CodeType, ModuleType
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import CodeType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
-from npreg.formula.functions import PROVIDED, R_FUNCTIONS, Factor, Transform
-from npreg.formula.table import Table
+from npreg.formula.alignment import aligned
+from npreg.formula.binding import Binder, Step
+from npreg.formula.names import parse_expression
+from npreg.formula.table import Table, spread_rows, take_rows
+from npreg.formula.transforms import Transform
+from npreg.formula.variables import Narrower, data_size, look_up
+
+NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "integer-na", "empty"}
+
+Reader = Callable[[Any], Any]  # a column by its name
 
 
 class Expression:
     def __init__(self, code: str, names: list[Any], scope: Mapping[str, Any], count: int) -> None:
         """`names` are the data's columns. Variables of `count` values count as columns too."""
-        self.code = code
-        binder = _Binder(names, scope, count)
+        tree = parse_expression(code)
+        narrower = Narrower(tree, names, scope, count)
+        source = ast.unparse(narrower.visit(tree))
+        variables = ChainMap(narrower.parts, scope)  # type: ignore[arg-type]
+        self._bind(code, source, names + narrower.columns, variables, count)
+
+    def _bind(
+        self, code: str, source: str | None, names: list[Any], scope: Mapping[str, Any], count: int
+    ) -> None:
+        """`source` is the code as it is run. Format 1 had none, and matched rows by position."""
+        self.code, self._source = code, source
+        tree = parse_expression(source or code)
+        binder = Binder(tree, names, scope, count)
+        tree = binder.visit(tree)
         self._compiled: CodeType | None = None
-        self._makes_factor = False
-        if code in names and code.isidentifier():
-            binder.column(code)
-        else:
-            tree = ast.parse(code, mode="eval")
-            binder.own_names = _own_names(tree)
-            tree = ast.fix_missing_locations(binder.visit(tree))
-            if not (isinstance(tree.body, ast.Name) and binder.columns):
-                self._compiled = compile(tree, "<formula>", "eval")
-            self._makes_factor = code.startswith(("C(", "factor("))
+        if not (isinstance(tree, ast.Name) and binder.columns):
+            whole = ast.fix_missing_locations(ast.Expression(tree))
+            self._compiled = compile(whole, "<formula>", "eval")
         self.columns, self.constants = binder.columns, binder.constants
         self.transforms, self._provided = binder.transforms, binder.provided
-        self._summaries: dict[int, Any] = {}
+        self._inner_steps = binder.inner_steps
+        self._summaries: dict[Step, Any] = {}
+        # For the checks of new data in probes.py.
+        self.fingerprint: tuple[int, str] | None = None
+        self.probe: tuple[dict[Any, pd.Series], Array] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression.restore, (self.code, *self.state())
 
-    def state(self) -> tuple[list[Any], dict[str, Any], list[Any], dict[int, Any]]:
-        lessons = [transform.lesson for transform in self.transforms]
-        return self.columns, self.constants, lessons, self._summaries
+    def state(self, rows: bool = True) -> tuple[Any, ...]:
+        """What `restore` takes after the code. With `rows`, it may hold a few of the fit's."""
+        transforms = [transform.state(rows) for transform in self.transforms]
+        checks = self.fingerprint, self.probe if rows else None
+        return self.columns, self.constants, transforms, self._summaries, self._source, *checks
 
     @classmethod
     def restore(
@@ -52,42 +71,115 @@ class Expression:
         code: str,
         columns: list[Any],
         constants: dict[str, Any],
-        lessons: list[Any],
-        summaries: dict[int, Any],
+        transforms: list[Any],
+        summaries: dict[Step, Any],
+        source: str | None = None,
+        fingerprint: tuple[int, str] | None = None,
+        probe: tuple[dict[Any, pd.Series], Array] | None = None,
     ) -> Expression:
-        expression = cls(code, columns, constants, -1)
-        for transform, lesson in zip(expression.transforms, lessons, strict=True):
-            transform.learn(*lesson)
-        expression._summaries = summaries
-        return expression
+        self = cls.__new__(cls)
+        self._bind(code, source, columns, constants, -1)
+        for transform, state in zip(self.transforms, transforms, strict=True):
+            transform.restore(state)
+        self._summaries, self.fingerprint, self.probe = summaries, fingerprint, probe
+        return self
 
     @property
     def is_column(self) -> bool:
         return self._compiled is None
 
-    def evaluate(self, column: Callable[[Any], Any], learn_from: Array | None = None) -> Any:
-        if self._compiled is None:
-            return column(self.columns[0])
-        namespace = self._provided | self.constants | {"_remember": self._remember}
-        for i, name in enumerate(self.columns):
-            namespace[f"_column_{i}"] = _widened(column(name), self._makes_factor)
-        for i, transform in enumerate(self.transforms):
-            namespace[f"_transform_{i}"], transform.learn_from = transform, learn_from
-        try:
-            return eval(self._compiled, namespace)
-        finally:
-            for transform in self.transforms:
-                transform.learn_from = None
+    def inputs(self, column: Reader) -> dict[Any, Any]:
+        """The columns as the code sees them."""
+        keep_integers = self.code.startswith(("C(", "factor("))
+        return {name: _widened(column(name), keep_integers) for name in self.columns}
 
-    def _remember(self, place: int, value: Any) -> Any:
-        """A summary of the rows, such as x.mean(), keeps the value that it had in the fit."""
-        return self._summaries.setdefault(place, value) if pd.api.types.is_scalar(value) else value
+    def evaluate(
+        self, column: Reader, index: pd.Index, rows: Array | None = None, learn: bool = False
+    ) -> Any:
+        """Transforms keep to the mask `rows`. With `learn`, they and the summaries start anew."""
+        if self.is_column:
+            return column(self.columns[0])
+        if learn:
+            result = self._learn(column, index, rows)
+        else:
+            result = self._run(column, index, rows, self._recall)
+
+        def relabelled() -> Any:
+            other = pd.RangeIndex(-len(index), 0)
+            return self._run(
+                lambda name: _relabelled(column(name), other), other, rows, self._recall
+            )
+
+        return aligned(result, index, relabelled) if self._source else result
+
+    def _recall(self, step: Step, compute: Callable[[], Any]) -> Any:
+        return self._summaries[step] if step in self._summaries else compute()
+
+    def _run(
+        self, column: Reader, index: pd.Index, rows: Array | None, step: Any, learn: bool = False
+    ) -> Any:
+        def apply(transform: Transform, values: Any, /, *args: Any, **options: Any) -> Array:
+            values = aligned(values, index) if self._source else values
+            return transform.apply(values, args, options, rows, learn)
+
+        assert self._compiled is not None
+        namespace = self._provided | self.constants | {"_step": step}
+        for i, values in enumerate(self.inputs(column).values()):
+            namespace[f"_column_{i}"] = values
+        for i, transform in enumerate(self.transforms):
+            namespace[f"_transform_{i}"] = partial(apply, transform)
+        return eval(self._compiled, namespace)
+
+    def _learn(self, column: Reader, index: pd.Index, rows: Array | None) -> Any:
+        """A summary, such as x.mean() or np.quantile(x, q), keeps the value that it has here.
+
+        It is a step whose result does not grow when rows are repeated, as that of np.diff(x) does.
+        """
+        found: dict[Step, Any] = {}
+
+        def note(step: Step, compute: Callable[[], Any]) -> Any:
+            value = compute()
+            is_per_row = pd.api.types.is_list_like(value) and np.iterable(value)
+            if not (is_per_row and _length(value) == len(index)) and data_size(value) < np.inf:
+                found[step] = value
+            return value
+
+        result = self._run(column, index, rows, note, learn=True)
+        kept = {step for step, value in found.items() if pd.api.types.is_scalar(value)}
+        if len(kept) < len(found):
+            few = spread_rows(len(index))
+            scalars = {step: found[step] for step in kept}
+            once, twice = (
+                self._sizes(column, index, rows, few.repeat(times), scalars) for times in (1, 2)
+            )
+            kept |= {step for step in found if 0 < once.get(step, 0) == twice.get(step)}
+        kept -= {inner for step in kept for inner in self._inner_steps[step]}
+        self._summaries = {step: copy.deepcopy(found[step]) for step in found if step in kept}
+        return result
+
+    def _sizes(
+        self, column: Reader, index: pd.Index, rows: Array | None, at: Array, known: dict[Step, Any]
+    ) -> dict[Step, float]:
+        """Of the result of each step on the rows `at`, for as many steps as work there."""
+        sizes = {}
+
+        def measure(step: Step, compute: Callable[[], Any]) -> Any:
+            value = known[step] if step in known else compute()
+            sizes[step] = data_size(value)
+            return value
+
+        with suppress(Exception):
+            mask = None if rows is None else rows[at]
+            self._run(lambda name: take_rows(column(name), at), index[at], mask, measure)
+        return sizes
 
 
 def evaluate_option(code: str, scope: Mapping[str, Any]) -> Any:
     """Options look in the caller's scope alone, so that K=K works beside a column called K."""
     is_literal, value = _literal(code)
-    return value if is_literal else Expression(code, [], scope, -1).evaluate(lambda name: None)
+    if is_literal:
+        return value
+    return Expression(code, [], scope, -1).evaluate(lambda name: None, pd.RangeIndex(0))
 
 
 @lru_cache(maxsize=256)
@@ -98,8 +190,18 @@ def _literal(code: str) -> tuple[bool, Any]:
         return False, None
 
 
-def column_reader(table: Table, scope: Mapping[str, Any]) -> Callable[[Any], Any]:
-    return lambda name: table[name] if name in table else table.as_column(scope[name], name)
+def column_reader(table: Table, scope: Mapping[str, Any]) -> Reader:
+    return lambda name: (
+        table[name] if name in table else table.as_column(look_up(name, scope), name)
+    )
+
+
+def _length(value: Any) -> int | None:
+    return len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
+
+
+def _relabelled(values: Any, index: pd.Index) -> Any:
+    return values.set_axis(index) if isinstance(values, pd.Series | pd.DataFrame) else values
 
 
 def _widened(values: Any, keep_integers: bool) -> Any:
@@ -113,100 +215,3 @@ def _widened(values: Any, keep_integers: bool) -> Any:
     if kind in "iuf" or numeric:
         return pd.Series(values.to_numpy(float, True, np.nan), index=values.index, copy=False)
     return values.copy()
-
-
-NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "integer-na", "empty"}
-
-
-def _own_names(tree: ast.AST) -> set[str]:
-    """The variables of lambdas and comprehensions."""
-    nodes = list(ast.walk(tree))
-    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    return stored | {n.arg for n in nodes if isinstance(n, ast.arg)}
-
-
-class _Binder(ast.NodeTransformer):
-    """Renames columns and stateful transforms, so that a called name is never a column."""
-
-    def __init__(self, names: list[Any], scope: Mapping[str, Any], count: int) -> None:
-        self._names, self._scope, self._count = names, scope, count
-        self.own_names: set[str] = set()
-        self._calls = 0
-        self.columns: list[Any] = []
-        self.constants: dict[str, Any] = {}
-        self.provided: dict[str, Any] = {}
-        self.transforms: list[Transform] = []
-
-    def column(self, name: Any) -> ast.Name:
-        if name not in self.columns:
-            self.columns.append(name)
-        return ast.Name(f"_column_{self.columns.index(name)}", ast.Load())
-
-    def _bind(self, name: str, called: bool) -> Any:
-        value = self._scope.get(name, self)
-        # Whatever the caller imported as C, patsy's or not, C() in a formula makes a factor.
-        if value is not self and (callable(value) or not called) and (name != "C" or not called):
-            shared = callable(value) or isinstance(value, ModuleType)
-            self.constants[name] = value if shared else copy.deepcopy(value)
-            return self.constants[name]
-        if name in PROVIDED or hasattr(builtins, name):
-            self.provided[name] = PROVIDED.get(name, getattr(builtins, name, None))
-            return self.provided[name]
-        if called:
-            hint = R_FUNCTIONS.get(name, "import or define it first")
-            raise NameError(f"there is no function {name}(): {hint}")
-        raise self._unknown(name)
-
-    def _unknown(self, name: Any) -> NameError:
-        if self._count < 0:
-            return NameError(f"{name} is not defined; text needs quotes, as in select='gcv'")
-        spellings = {str(column).strip().lower(): column for column in self._names}
-        close = difflib.get_close_matches(str(name).lower(), spellings, 1)
-        hint = f"; did you mean {spellings[close[0]]!r}?" if close else ""
-        if not close:
-            hint = f"; they have {', '.join(map(repr, self._names[:12])):.200}"
-        return NameError(f"the data have no column {name!r}{hint}")
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id in self.own_names:
-            return node
-        value: Any = self._scope.get(node.id)
-        per_row = isinstance(value, np.ndarray | pd.Series | pd.DataFrame | pd.Index | list)
-        if node.id in self._names or (per_row and np.shape(value)[:1] == (self._count,)):
-            return self.column(node.id)
-        self._bind(node.id, called=False)
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        dotted = ast.unparse(node)
-        return self.column(dotted) if dotted in self._names else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        name, function = ast.unparse(node.func), None
-        if name == "Q" and len(node.args) == 1:
-            argument = node.args[0]
-            if isinstance(argument, ast.Name):
-                column = self._bind(argument.id, called=False)
-            else:
-                column = ast.literal_eval(argument)
-            if column not in self._names:
-                raise self._unknown(column)
-            return self.column(column)
-        if name == "patsy.builtins.C":
-            node.func, self.provided["C"] = ast.Name("C", ast.Load()), Factor
-        elif isinstance(node.func, ast.Name) and name not in self.own_names:
-            function = self._bind(name, called=True)
-        else:
-            node.func = self.visit(node.func)
-            root, _, attribute = name.partition(".")
-            function = getattr(self.constants.get(root), attribute, None)
-        if hasattr(function, "__patsy_stateful_transform__"):
-            node.func = ast.Name(f"_transform_{len(self.transforms)}", ast.Load())
-            self.transforms.append(Transform(function))
-        node.args = [self.visit(argument) for argument in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        self._calls += 1
-        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-        if names & self.own_names or not any(name.startswith("_column_") for name in names):
-            return node
-        return ast.Call(ast.Name("_remember", ast.Load()), [ast.Constant(self._calls), node], [])

@@ -12,16 +12,28 @@ from patsy import EvalEnvironment, PatsyError
 
 from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
+from npreg.errors import LevelWarning, warn
 from npreg.formula.coding import Coding
 from npreg.formula.contrasts import build_parametric
 from npreg.formula.expression import Expression, column_reader, evaluate_option
-from npreg.formula.recipe import NewRows, Recipe, evaluate, per_row, refuse_infinite
+from npreg.formula.probes import learn_checks
+from npreg.formula.recipe import NewRows, Recipe, per_row, refuse_infinite
 from npreg.formula.syntax import CONSTRUCTORS, FormulaError, SmoothCall, Syntax, parse
 from npreg.formula.table import Table
-from npreg.formula.values import Values, as_numbers, check_is_not_misread, read
+from npreg.formula.values import (
+    Values,
+    as_numbers,
+    check_is_not_misread,
+    evaluate,
+    read,
+    refuse_categorical,
+)
 from npreg.terms.options import Smooth
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.validation import is_sequence, one_of
+from npreg.zones import feels_clock_changes, follows_the_clock
+
+_MOST_LOOK_ALIKES = 5  # that one warning shows
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +130,20 @@ def build_frame(
     values = reader.evaluate(wanted)
     named = [*values.items(), *extras.items()]
     rows = _usable_rows(named, wanted, missing, reader)
+    used = None if rows is None else np.isin(np.arange(table.count), rows)
+    if used is not None and any(e.transforms for e in reader.expressions.values()):
+        values = reader.evaluate(used)
+    reader.learn_checks(used)
     if rows is not None:
-        if any(expression.transforms for expression in reader.expressions.values()):
-            values = reader.evaluate(np.isin(np.arange(table.count), rows))
         values = {key: value.take(rows) for key, value in values.items()}
         extras = {what: value.take(rows) for what, value in extras.items()}
 
     codings = {key: Coding.learn(value) for key, value in values.items()}
+    smooths = tuple(_smooth(call, codings, scope) for call in syntax.smooths)
+    if clocked := _on_the_local_clock(smooths, codings, values):
+        codings |= {key: Coding.learn(values[key], by_the_clock=True) for key in clocked}
+        smooths = tuple(_smooth(call, codings, scope) for call in syntax.smooths)
+    warn(LevelWarning, _look_alike_messages(codings, values))
     columns = {key: codings[key].encode(value, key, table) for key, value in values.items()}
     y = _response(syntax.response, columns[syntax.response], codings[syntax.response])
     contrasts = {key: value.factor.contrast for key, value in values.items() if value.factor}
@@ -139,7 +158,7 @@ def build_frame(
         extras["weights"].data if "weights" in extras else None,
         extras["offset"].data if "offset" in extras else None,
         build_parametric(syntax.parametric, columns, codings, contrasts),
-        tuple(_smooth(call, codings, scope) for call in syntax.smooths),
+        smooths,
         codings[syntax.response].levels[1]
         if codings[syntax.response].levels
         else reader.modelled_level,
@@ -153,7 +172,9 @@ class _Reader:
         self, syntax: Syntax, table: Table, scope: Mapping[str, Any], two_levels: bool
     ) -> None:
         self.syntax, self.table, self.column = syntax, table, column_reader(table, scope)
-        self._numeric = {key for call in syntax.smooths for key in call.predictors}
+        self._smoothed = {key for call in syntax.smooths for key in call.predictors}
+        self._numeric = set(self._smoothed)
+        self._computed: dict[str, Values] = {}
         self._single = {syntax.response, *(key for call in syntax.smooths for key in call.keys)}
         if not two_levels:
             self._numeric.add(syntax.response)
@@ -168,18 +189,24 @@ class _Reader:
     def evaluate(self, wanted: Array | None) -> dict[str, Values]:
         return {key: self._evaluate(key, wanted) for key in self.expressions}
 
+    def learn_checks(self, used: Array | None) -> None:
+        for key, values in self._computed.items():
+            learn_checks(self.expressions[key], self.column, self.table, values, used)
+
     def _evaluate(self, key: str, wanted: Array | None) -> Values:
         expression, origin = self.expressions[key], self.syntax.origins[key]
-        if expression.transforms and wanted is None:
-            wanted = np.ones(self.table.count, bool)
         try:
-            values = evaluate(expression, self.column, self.table, wanted)
+            values = evaluate(expression, self.column, self.table, wanted, learn=True)
+            if key in self._smoothed:
+                refuse_categorical(values, key)
         except PatsyError as error:
             raise FormulaError(error.message, origin) from error
         except ValueError as error:
             raise FormulaError(str(error), origin) from None
         except Exception as error:
             raise FormulaError(f"{type(error).__name__}: {error}", origin) from error
+        if not expression.is_column:
+            self._computed[key] = values
         if key in self._single and values.data.ndim > 1:
             raise FormulaError(f"{key} has several columns, where one is needed", origin)
         if key == self.syntax.response and values.is_boolean:
@@ -202,7 +229,7 @@ class _Reader:
             with np.errstate(
                 all="ignore", invalid="call", call=lambda *fault: faults.append(fault)
             ):
-                expression.evaluate(self.column)
+                expression.evaluate(self.column, self.table.index)
         if faults:
             raise ValueError(
                 f"{key} is undefined in {self.table.first_row(missing)}; use subset= to leave such "
@@ -216,7 +243,8 @@ def _subset_mask(subset: Any, table: Table, scope: Mapping[str, Any]) -> Array |
     if isinstance(subset, str):
         try:
             expression = Expression(subset, table.names, scope, table.count)
-            subset = expression.evaluate(column_reader(table, scope))
+            subset = expression.evaluate(column_reader(table, scope), table.index)
+            subset = getattr(subset, "array", subset)  # it is in the order of the rows
         except (NameError, SyntaxError) as error:
             raise ValueError(f"subset={subset!r} cannot be evaluated: {error}") from None
     if not is_sequence(subset):
@@ -270,6 +298,40 @@ def _usable_rows(
         if values.kind == "number":
             refuse_infinite(values.data.take(rows, axis=-1), key, table, rows)
     return None if len(rows) == table.count else rows
+
+
+def _on_the_local_clock(
+    smooths: tuple[Smooth[Any], ...], codings: dict[str, Coding], values: dict[str, Values]
+) -> set[str]:
+    """The zoned times that have a daily or weekly cycle, which moves when the clocks change."""
+    cycles = [
+        (key, period)
+        for term in smooths
+        for key, period in zip(term.options.predictors, getattr(term.options, "period", ()))
+        if period and codings[key].zone and not codings[key].is_calendar
+    ]
+    clocked = {key for key, period in cycles if follows_the_clock(period)}
+    for key, period in cycles:
+        if key in clocked and feels_clock_changes(period) and not follows_the_clock(period):
+            dates = values[key].data
+            if (dates.tz_localize(None) - dates.tz_convert(None)).nunique() > 1:
+                raise ValueError(
+                    f"{key} has one cycle that follows the local clock, and one of {period:g} days "
+                    f"that does not. Write {key}.dt.tz_convert('UTC') in the second"
+                )
+    return clocked
+
+
+def _look_alike_messages(codings: dict[str, Coding], values: dict[str, Values]) -> list[str]:
+    messages = []
+    for key, coding in codings.items():
+        if getattr(values[key].factor, "levels", None) is None and (alike := coding.look_alikes()):
+            shown = "; ".join(" and ".join(map(ascii, s)) for s in alike[:_MOST_LOOK_ALIKES])
+            messages.append(
+                f"{key} has levels that look like one, and are fitted apart: {shown}. Clean them "
+                "if they are the same; if not, list the levels in C(..., levels=[...])."
+            )
+    return messages
 
 
 def _response(key: str, column: Array, coding: Coding) -> Array:

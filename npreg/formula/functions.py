@@ -67,31 +67,3 @@ R_FUNCTIONS = {
     "seq": "write np.linspace(start, stop, count)",
     "ifelse": "write np.where(test, yes, no)",
 }
-
-
-class Transform:
-    """A stateful transform, such as center(), that learns from the rows of the fit alone."""
-
-    def __init__(self, function: Any) -> None:
-        self._factory = function.__patsy_stateful_transform__
-        self.learn_from: Array | None = None
-        self.lesson: tuple[Array, list[Any], dict[str, Any]] | None = None
-
-    def learn(self, x: Array, args: list[Any], options: dict[str, Any]) -> None:
-        self.lesson = x, args, options
-        self._state = self._factory()
-        self._state.memorize_chunk(x, *args, **options)
-        self._state.memorize_finish()
-
-    def __call__(self, values: Any, /, *args: Any, **options: Any) -> Array:
-        x = np.asarray(values, dtype=float)
-        usable = np.isfinite(x).reshape(len(x), -1).all(axis=1)
-        if self.learn_from is not None:
-            usable &= self.learn_from
-            self.learn(x[usable], list(args), options)
-        assert self.lesson is not None
-        sample = x[usable] if usable.any() else self.lesson[0][:1]
-        transformed = np.asarray(self._state.transform(sample, *args, **options))
-        result = np.full((len(x), *transformed.shape[1:]), np.nan)
-        result[usable] = transformed
-        return result

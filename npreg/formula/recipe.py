@@ -12,37 +12,15 @@ import pandas as pd
 from npreg.arrays import Array, Columns
 from npreg.formula.coding import Coding
 from npreg.formula.expression import Expression
+from npreg.formula.probes import check_new_data
 from npreg.formula.table import Table
-from npreg.formula.values import Values, as_numbers, read
+from npreg.formula.values import as_numbers, evaluate, read
 
 
 class NewRows(NamedTuple):
     table: Table
     complete: Array  # the positions of the rows that have every value
     columns: Columns  # on those rows
-
-
-def evaluate(
-    expression: Expression,
-    column: Callable[[Any], Any],
-    table: Table,
-    learn_from: Array | None = None,
-) -> Values:
-    if expression.is_column:
-        return read(expression.evaluate(column), expression.code, table)
-    try:
-        with np.errstate(all="ignore"):
-            result = expression.evaluate(column, learn_from)
-    except (TypeError, ValueError):
-        for name in expression.columns:
-            as_numbers(read(column(name), str(name), table), str(name), table)
-        raise
-    values = read(result, expression.code, table)
-    if values.is_boolean and not any(word in expression.code for word in ("na(", "nan(", "null(")):
-        # NaN > 3 is False to numpy, but the row is missing.
-        for name in expression.columns:
-            values.data[np.asarray(pd.isna(column(name))).reshape(table.count, -1).any(axis=1)] = -1
-    return values
 
 
 def refuse_infinite(column: Array, name: str, table: Table, rows: Array | None = None) -> None:
@@ -97,7 +75,11 @@ class Recipe:
         if absent and not stands_in:
             raise ValueError(f"the new data have no column {absent[0]!r}")
         try:
-            values = read(table[key], key, table) if absent else evaluate(expression, column, table)
+            if absent:
+                values = read(table[key], key, table)
+            else:
+                values = evaluate(expression, column, table)
+                check_new_data(expression, column, table, values)
         except ValueError:
             raise
         except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from patsy import ModelDesc, Origin, PatsyError
 
+from npreg.formula.names import parse_expression
 from npreg.terms import constructors
 
 CONSTRUCTORS: dict[str, Callable[..., Any]] = {
@@ -118,7 +119,7 @@ def _tree(factor: Any) -> ast.expr:
     if factor.code.replace(" ", "").startswith("as.factor("):
         raise FormulaError("a factor is written C(g)", factor.origin)
     try:
-        return ast.parse(factor.code, mode="eval").body
+        return parse_expression(factor.code)
     except SyntaxError as error:
         raise FormulaError(
             f"this is not a Python expression ({error.msg}). A column whose name has spaces or "

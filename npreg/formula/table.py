@@ -9,6 +9,9 @@ import pandas as pd
 
 from npreg.arrays import Array
 
+_FEW_ROWS = 24
+_PANDAS_MAJOR = int(pd.__version__.partition(".")[0])
+
 
 class Table:
     """Columns by name, matched by position."""
@@ -17,24 +20,24 @@ class Table:
         if isinstance(data, pd.Series):
             data = data.to_frame() if data.index.dtype.kind in "iuM" else data.to_dict()
         if isinstance(data, pd.DataFrame):
-            self.index, self.names = data.index, list(data.columns)
+            labels, count, self.names = data.index, len(data), list(data.columns)
         elif isinstance(data, Mapping):
-            self.index, self.names = _common_index(data), list(data)
+            (labels, count), self.names = _common_rows(data), list(data)
         elif hasattr(data, "get_column"):
-            self.index, self.names = pd.RangeIndex(len(data)), list(data.columns)
+            labels, count, self.names = None, len(data), list(data.columns)
         else:
             raise ValueError(
                 "data must be a DataFrame or a dict of columns, such as {'x': [1, 2]}, "
                 f"not {type(data).__name__}"
             )
-        self._data = data
-        self.count = len(self.index)
+        self._data, self._is_labelled = data, labels is not None
+        self.index = pd.RangeIndex(count) if labels is None else labels
+        self.count = count
 
     def snapshot(self) -> "Table":
-        """The same columns, whatever is later added to the data or replaced in them."""
+        """The same values, whatever is later done to the data."""
         frozen = copy.copy(self)
-        data = self._data
-        frozen._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else copy.copy(data)
+        frozen._data = _frozen(self._data)
         return frozen
 
     def __contains__(self, name: object) -> bool:
@@ -46,14 +49,14 @@ class Table:
         if isinstance(self._data, pd.DataFrame):
             if values.ndim > 1:
                 raise ValueError(f"the data have more than one column called {name!r}")
-            return values
+            return from_arrow(values)
         return self.as_column(values, repr(name))
 
     def as_column(self, values: Any, what: str) -> Any:
-        if isinstance(values, pd.Series):
-            shuffled = not values.index.equals(self.index) and values.index.is_unique
-            if shuffled and len(values) == self.count and self.index.isin(values.index).all():
-                values = values.reindex(self.index)
+        if isinstance(values, pd.Series | pd.DataFrame) and len(values) == self.count:
+            values = self._in_order(values, what)
+            if values.ndim > 1:
+                return values.set_axis(self.index)
             values = values.array
         elif hasattr(values, "to_arrow"):
             values = _from_polars(values)
@@ -67,7 +70,24 @@ class Table:
             )
         if getattr(values, "ndim", 1) > 1:
             return values
-        return pd.Series(values, index=self.index, copy=False)
+        if hasattr(values, "to_pandas"):  # pyarrow's own arrays
+            values = pd.arrays.ArrowExtensionArray(values)
+        return from_arrow(pd.Series(values, index=self.index, copy=False))
+
+    def _in_order(self, values: Any, what: str) -> Any:
+        """By label if it has the data's labels, and otherwise by position."""
+        labels = values.index
+        if not self._is_labelled or labels.equals(self.index):
+            return values
+        if labels.nlevels != self.index.nlevels or not self.index.isin(labels).all():
+            return values
+        if not labels.is_unique:
+            raise ValueError(
+                f"{what} has the data's row labels in another order, and some are repeated, so the "
+                "rows cannot be matched. Make it a column of the data, or pass .to_numpy() to "
+                "match by position"
+            )
+        return values.reindex(self.index)
 
     def row_name(self, position: int | np.integer) -> str:
         label = self.index[position]
@@ -77,12 +97,44 @@ class Table:
         return self.row_name(np.argmax(flags))
 
 
-def _common_index(data: Mapping[Any, Any]) -> pd.Index:
+def spread_rows(count: int) -> Array:
+    """The positions of a few rows, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, _FEW_ROWS)).astype(np.intp)
+
+
+def take_rows(column: Any, rows: Array) -> Any:
+    return column.iloc[rows] if isinstance(column, pd.Series | pd.DataFrame) else column[rows]
+
+
+def _common_rows(data: Mapping[Any, Any]) -> tuple[pd.Index | None, int]:
+    """The labels of the rows, if a column has any, and their number."""
     columns = [values for values in data.values() if pd.api.types.is_list_like(values)]
     for values in columns:
         if isinstance(values, pd.Series):
-            return values.index
-    return pd.RangeIndex(len(columns[0]) if columns else 1)
+            return values.index, len(values)
+    return None, len(columns[0]) if columns else 1
+
+
+def _frozen(data: Any) -> Any:
+    if isinstance(data, pd.Series | pd.DataFrame):
+        copies_on_write = _PANDAS_MAJOR >= 3 or pd.options.mode.copy_on_write is True
+        return data.copy(deep=not copies_on_write)
+    if isinstance(data, Mapping):
+        return {name: _frozen(values) for name, values in data.items()}
+    if isinstance(data, pd.api.extensions.ExtensionArray):
+        return data.copy()
+    return copy.copy(data) if hasattr(data, "__setitem__") else data
+
+
+def from_arrow(column: pd.Series) -> pd.Series:
+    """An Arrow dictionary as a categorical. Unless it is ordered, its own order is an accident."""
+    arrow_type = getattr(column.dtype, "pyarrow_dtype", None)
+    if not hasattr(arrow_type, "ordered"):
+        return column
+    values = column.array.__arrow_array__().to_pandas().array
+    if not values.ordered:
+        values = values.reorder_categories(values.categories.sort_values())
+    return pd.Series(values, index=column.index, name=column.name)
 
 
 def _from_polars(column: Any) -> Any:

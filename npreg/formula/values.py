@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
-from npreg.formula.expression import NUMERIC
+from npreg.formula.expression import NUMERIC, Expression, Reader
 from npreg.formula.functions import Factor
-from npreg.formula.table import Table
+from npreg.formula.table import Table, from_arrow
 
 _NUMBER_LIKE = re.compile(r"\s*[-+$€£<>(\u2212]*\s*\d[\d.,' \u00a0\u202f]*\s*[^\d\s]{0,5}\s*")
 _DATE_LIKE = re.compile(r"\s*\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}([ T].*)?")
@@ -25,6 +25,7 @@ class Values:
     levels: Any = None
     factor: Factor | None = None  # if C() made it
     is_text: bool = False
+    is_ordered: bool = False
 
     @property
     def is_boolean(self) -> bool:
@@ -48,12 +49,36 @@ class Values:
         return replace(self, data=self.data.take(rows, axis=-1))
 
 
+def evaluate(
+    expression: Expression,
+    column: Reader,
+    table: Table,
+    rows: Array | None = None,
+    learn: bool = False,
+) -> Values:
+    if expression.is_column:
+        return read(column(expression.columns[0]), expression.code, table)
+    try:
+        with np.errstate(all="ignore"):
+            result = expression.evaluate(column, table.index, rows, learn)
+    except (TypeError, ValueError):
+        for name in expression.columns:
+            as_numbers(read(column(name), str(name), table), str(name), table)
+        raise
+    values = read(result, expression.code, table)
+    if values.is_boolean and not any(word in expression.code for word in ("na(", "nan(", "null(")):
+        # NaN > 3 is False to numpy, but the row is missing.
+        for name in expression.columns:
+            values.data[np.asarray(pd.isna(column(name))).reshape(table.count, -1).any(axis=1)] = -1
+    return values
+
+
 def read(result: Any, name: str, table: Table) -> Values:
     """A copy of the result, so that later changes to the data cannot reach the fit."""
     if isinstance(result, Factor):
         return _categories(_series(result.data, name, table), name, result)
     if getattr(result, "ndim", 1) == 2:
-        matrix = np.array(table.as_column(result, name), dtype=float).T.copy()
+        matrix = table.as_column(np.asarray(result, dtype=float), name).T.copy()
         return Values("number", matrix[0] if len(matrix) == 1 else matrix)
     series = _series(result, name, table)
     dtype = series.dtype
@@ -87,7 +112,7 @@ def as_dates(values: Any) -> pd.DatetimeIndex:
 
 def _series(result: Any, name: str, table: Table) -> pd.Series:
     if isinstance(result, pd.Series) and len(result) == table.count:
-        return result
+        return from_arrow(result)
     if not pd.api.types.is_list_like(result):
         raise ValueError(
             f"{name} is not a column of the data, but a single {type(result).__name__}"
@@ -96,15 +121,17 @@ def _series(result: Any, name: str, table: Table) -> pd.Series:
 
 
 def _categories(series: pd.Series, name: str, factor: Factor | None) -> Values:
+    is_ordered = bool(getattr(series.dtype, "ordered", False))
     if factor is not None and factor.levels is not None:
         levels = pd.Index(list(factor.levels))
         codes = levels.get_indexer(series)
         unlisted = (codes < 0) & series.notna().to_numpy()
         if unlisted.any():
             raise ValueError(f"{name}: {series[unlisted].tolist()[0]!r} is not among its levels")
-        return Values("category", codes, levels, factor)
+        return Values("category", codes, levels, factor, is_ordered=is_ordered)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return Values("category", series.cat.codes.to_numpy(np.intp), series.cat.categories, factor)
+        codes = series.cat.codes.to_numpy(np.intp)
+        return Values("category", codes, series.cat.categories, factor, is_ordered=is_ordered)
     try:
         codes, levels = pd.factorize(series, sort=True)
     except TypeError:
@@ -124,6 +151,16 @@ def as_numbers(values: Values, name: str, table: Table) -> Values:
     if values.factor is not None:
         raise ValueError(f"{name} is a factor, where numbers are needed; for groups, use by=")
     raise _text_error(values, name, table)
+
+
+def refuse_categorical(values: Values, name: str) -> None:
+    """Levels may look like numbers, as identifiers do, with no distance between them."""
+    if values.kind == "category" and not (values.is_text or values.is_boolean or values.factor):
+        raise ValueError(
+            f"{name} is categorical, and a smooth needs numbers or times. For an effect of each "
+            f"level write C({name}), and for a curve in each, by=. If its levels are measurements, "
+            "convert it first, as with .astype(float)"
+        )
 
 
 def check_is_not_misread(values: Values, name: str, table: Table) -> None:

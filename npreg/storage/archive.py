@@ -1,9 +1,12 @@
 """The file: a numpy .npz archive of arrays, one of which is a JSON header."""
 
+import io
 import json
 import os
 import uuid
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,33 +49,41 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
 
 
 def read(source: Any) -> dict[str, Any]:
-    """The content of a file, or of what `pack` made."""
+    """The content of a file, or of what `pack` made, with the number of its "format"."""
     name = "the pickle" if isinstance(source, dict) else os.fspath(source)
     packed: dict[str, Any]
-    try:
-        packed = source if isinstance(source, dict) else {"arrays": _members(source), "objects": []}
+    if isinstance(source, dict):
+        packed = source
+    else:
+        with open(source, "rb") as file, _refusing_damage(name):
+            packed = {"arrays": _members(file), "objects": []}
+    with _refusing_damage(name):
         header = json.loads(packed["arrays"]["header"].tobytes())
         version = int(header["npreg_format"])
-    except (
-        zipfile.BadZipFile,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        NotImplementedError,
-    ) as error:
-        raise ValueError(f"{name} is not a saved npreg fit, or is truncated or damaged") from error
     if version > FORMAT:
         raise ValueError(
             f"{name} is in format {version}, from a newer npreg; this one reads up to format "
             f"{FORMAT}. Upgrade npreg."
         )
+    with _refusing_damage(name):
+        return decode(header["content"], packed["arrays"], packed["objects"]) | {"format": version}
+
+
+@contextmanager
+def _refusing_damage(name: str) -> Iterator[None]:
+    """One wrong bit can raise nearly anything, from zipfile, a decompressor or numpy."""
     try:
-        return decode(header["content"], packed["arrays"], packed["objects"])
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"the formula in {name} needs code that is not here: {error}") from error
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{name} is not a saved npreg fit, or is truncated or damaged") from error
 
 
-def _members(path: str | os.PathLike[str]) -> dict[str, Any]:
-    with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
-        return dict(members)
+def _members(file: Any) -> dict[str, Any]:
+    """Each is read to its end before numpy sees it, for only then is its checksum verified."""
+    with zipfile.ZipFile(file) as archive:
+        return {
+            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+        }

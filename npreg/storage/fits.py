@@ -20,7 +20,7 @@ from npreg.terms.options import LocalOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart, ParametricTerm
 
 _FIELDS = {
-    Coding: "kind levels origin zone is_calendar",
+    Coding: "kind levels origin zone is_calendar is_ordered",
     ParametricTerm: "label names factors level_counts numerics coding centres",
     SplineOptions: "predictors K degree p knots period lam df select log_lam by",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize",

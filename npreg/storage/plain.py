@@ -1,9 +1,7 @@
 """Python values as JSON and arrays. Anything but a JSON scalar or a list is a one-key dict."""
 
 import datetime
-import importlib
 import sys
-from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.formula.variables import Import
+from npreg.zones import readable_zone, zone_name
 
 
 class Encoder:
@@ -46,6 +46,8 @@ class Encoder:
             return "index", [*self._index(value), self(list(value.names))]
         if isinstance(value, pd.Series):
             return "series", self([pd.Index(value), value.index])
+        if isinstance(value, pd.api.extensions.ExtensionArray):
+            return "extension", self(pd.Index(value))
         if value is pd.NA or value is pd.NaT:
             return "missing", None
         if isinstance(value, datetime.datetime | datetime.timedelta | pd.Period | pd.Interval):
@@ -65,14 +67,17 @@ class Encoder:
         if isinstance(index, pd.MultiIndex):
             return ["multi", self([index.get_level_values(i) for i in range(index.nlevels)])]
         if isinstance(index, pd.CategoricalIndex):
+            index = index.remove_unused_categories()  # they may name rows that were left out
             return ["categorical", self([np.asarray(index.codes), index.categories, index.ordered])]
         if isinstance(index, pd.IntervalIndex):
             return ["interval", self([index.left, index.right, index.closed])]
         if isinstance(index, pd.PeriodIndex):
             return ["period", self([index.asi8, index.freqstr])]
         if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
-            return ["zoned", self([index.tz_convert(None), str(index.tz)])]
-        return ["values", self([index.to_numpy(), str(index.dtype)])]
+            return ["zoned", self([index.tz_convert(None), zone_name(index.tz) or "UTC"])]
+        # Beside a missing value, numpy would round large integers to floats.
+        is_exact = isinstance(index.dtype, np.dtype) or not index.hasnans
+        return ["values", self([index.to_numpy(None if is_exact else object), str(index.dtype)])]
 
 
 def _import_path(value: Any) -> list[str] | None:
@@ -88,20 +93,27 @@ def _import_path(value: Any) -> list[str] | None:
     return None
 
 
+def _plain_index(values: Array, dtype: str) -> pd.Index:
+    try:
+        known = pd.api.types.pandas_dtype("object" if dtype == "str" else dtype)
+    except (TypeError, ValueError, NotImplementedError, ImportError):
+        known = object  # an Arrow type that pandas cannot read from its name, or not here
+    return pd.Index(values, dtype=known, tupleize_cols=False).infer_objects()
+
+
 _INDEXES: dict[str, Any] = {
     "range": pd.RangeIndex,
     "multi": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "categorical": lambda *parts: pd.CategoricalIndex(pd.Categorical.from_codes(*parts)),
     "interval": pd.IntervalIndex.from_arrays,
     "period": lambda ordinals, freq: pd.PeriodIndex.from_ordinals(ordinals, freq=freq),
-    "zoned": lambda instants, zone: instants.tz_localize("UTC").tz_convert(zone),
-    "values": lambda values, dtype: pd.Index(
-        values, dtype="object" if dtype == "str" else dtype, tupleize_cols=False
-    ).infer_objects(),
+    "zoned": lambda utc, zone: utc.tz_localize("UTC").tz_convert(readable_zone(zone) or "UTC"),
+    "values": _plain_index,
 }
 
 
 def decode(value: Any, arrays: Any, objects: list[Any]) -> Any:
+    """Nothing is imported: a module or a function comes back as an `Import`."""
     if isinstance(value, list):
         return [decode(item, arrays, objects) for item in value]
     if not isinstance(value, dict):
@@ -116,15 +128,11 @@ def decode(value: Any, arrays: Any, objects: list[Any]) -> Any:
         "objects": lambda items: np.fromiter(items, object, len(items)),
         "index": lambda parts: _INDEXES[parts[0]](*parts[1]).set_names(parts[2]),
         "series": lambda parts: pd.Series(parts[0].array, parts[1]),
+        "extension": lambda index: index.array,
         "missing": lambda _: pd.NA,
         "scalar": lambda values: values[0],
         "date": datetime.date.fromisoformat,
-        "import": lambda place: _imported(*place),
+        "import": lambda place: Import(*place),
         "object": objects.__getitem__,
     }
     return readers[kind](content)
-
-
-def _imported(module: str, name: str) -> Any:
-    found = importlib.import_module(module)
-    return attrgetter(name)(found) if name else found
