@@ -57,8 +57,11 @@ def plot_fits(*results: Any, labels: Sequence[str] | None = None, ax: Any = None
                 "plot_fits() needs the same response in each fit, and a numeric predictor"
             )
     figure, (ax,) = canvas.panels(1, ax)
-    canvas.cloud(ax, canvas.coordinates(first.predictors[name], ax.xaxis), first.endog.to_numpy())
-    lines = [ax.plot(*fitted_curve(result, name), lw=1.6)[0] for result in results]
+    data = first.predictors[name]
+    place = canvas.scale(ax.xaxis, data)
+    canvas.cloud(ax, place(canvas.numbers(data)), first.endog.to_numpy())
+    curves = (fitted_curve(result, name) for result in results)
+    lines = [ax.plot(place(x), y, lw=1.6)[0] for x, y in curves]
     if labels is None:
         labels = [f"{r.formula.partition('~')[2].strip()}: edf {r.edf:.1f}" for r in results]
     # A legend drops labels that begin with an underscore.
@@ -68,7 +71,7 @@ def plot_fits(*results: Any, labels: Sequence[str] | None = None, ax: Any = None
         frameon=False,
         fontsize="small",
     )
-    canvas.label_axes(ax, canvas.axis_name(first.predictors[name]), first.endog.name)
+    canvas.label_axes(ax, canvas.axis_name(data), first.endog.name)
     return figure
 
 
@@ -78,4 +81,4 @@ def fitted_curve(results: Any, name: str | None) -> tuple[Array, Array]:
     grid = (x.min() + (x.max() - x.min()) * steps).rename(x.name)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NpregWarning)
-        return canvas.coordinates(grid), results.predict(grid.to_frame(), offset=0).to_numpy()
+        return canvas.numbers(grid), results.predict(grid.to_frame(), offset=0).to_numpy()

@@ -90,11 +90,13 @@ class _Panel:
                 x.name
             )
         table = self._table(grid, alpha, simultaneous)
-        line, places = canvas.coordinates(grid[x.name], ax.xaxis), canvas.coordinates(x)
-        name = canvas.axis_name(x)
+        place, name = canvas.scale(ax.xaxis, x), canvas.axis_name(x)
+        line = place(canvas.numbers(grid[x.name]))
         if getattr(term, "period", None):
-            places = line[0] + (places - line[0]) % term.period
+            places = place(canvas.folded(x, grid[x.name], term.period))
             name += ", folded into one period"
+        else:
+            places = place(canvas.numbers(x))
         ax.fill_between(
             line,
             table["mean_ci_lower"],
@@ -143,14 +145,15 @@ class _Panel:
         else:
             values = self.results.predict_term(self.label, grid)
         data = [self.data[name][self.rows] for name in self.names[:2]]
-        x, y = (canvas.coordinates(column) for column in data)
+        x, y = map(canvas.numbers, data)
         occupied = np.zeros((size, size), bool)
         occupied[canvas.bins(x, size)[0], canvas.bins(y, size)[0]] = True
         far = distance_transform_edt(~occupied) > _TOO_FAR * size
         heights = np.ma.masked_invalid(np.where(far, np.nan, values.to_numpy().reshape(size, size)))
+        scales = [canvas.scale(axis, column) for axis, column in zip((ax.xaxis, ax.yaxis), data)]
         mesh = [
-            canvas.coordinates(grid[name], axis).reshape(size, size)
-            for name, axis in zip(self.names, (ax.xaxis, ax.yaxis))
+            place(canvas.numbers(grid[name])).reshape(size, size)
+            for name, place in zip(self.names, scales)
         ]
         filled = ax.contourf(*mesh, heights, levels=12, cmap="viridis")
         if heights.max() > heights.min():
@@ -164,6 +167,7 @@ class _Panel:
             )
         ax.figure.colorbar(filled, ax=ax, label=canvas.literal(self._quantity))
         if residuals and len(x) <= 2000:
+            x, y = scales[0](x), scales[1](y)
             ax.scatter(
                 x, y, 12, "white", edgecolors="0.15", linewidths=0.5, zorder=3, clip_on=False
             )

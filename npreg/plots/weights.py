@@ -31,12 +31,15 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     if not names:
         raise ValueError("the model has no numeric predictor to draw the weights against")
     figure, (ax,) = canvas.panels(1, ax)
-    x = canvas.coordinates(data[names[0]], ax.xaxis)
-    point = [_place(at[name], data[name]) if name in at else None for name in names]
+    scales = [canvas.scale(axis, data[name]) for axis, name in zip((ax.xaxis, ax.yaxis), names)]
+    numbers = canvas.numbers(data[names[0]])
+    x = scales[0](numbers)
+    centre = [_number(at[name], data[name]) if name in at else None for name in names]
+    point = [None if value is None else float(place(value)) for place, value in zip(scales, centre)]
     shown = np.flatnonzero(np.abs(rows[0]) > 1e-4 * np.abs(rows[0]).max())
     shown = shown[:: 1 + len(shown) // _MOST_MARKS]
     if len(names) > 1:
-        y = canvas.coordinates(data[names[1]], ax.yaxis)
+        y = scales[1](canvas.numbers(data[names[1]]))
         canvas.cloud(ax, x, y)
         top = np.abs(rows[0]).max()
         marks = ax.scatter(
@@ -73,10 +76,17 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     twin.set_ylim(low - 0.1 * (high - low), low + 3.6 * (high - low))
     twin.set_yticks([0, float(f"{high:.2g}")])
     if data.shape[1] == 1 and not results.has_offset:
-        ax.plot(*fitted_curve(results, None), color=canvas.INK, label="fit")
-        if hasattr(term, "kernel_weights") and results.family is None and point[0] is not None:
-            polynomial = _local_polynomial(results, term, at, x, point[0])
-            ax.plot(*polynomial, color=canvas.ACCENT, label="local polynomial", scaley=False)
+        line, heights = fitted_curve(results, None)
+        ax.plot(scales[0](line), heights, color=canvas.INK, label="fit")
+        if hasattr(term, "kernel_weights") and results.family is None and centre[0] is not None:
+            line, heights = _local_polynomial(results, term, at, numbers, centre[0])
+            ax.plot(
+                scales[0](line),
+                heights,
+                color=canvas.ACCENT,
+                label="local polynomial",
+                scaley=False,
+            )
         if point[0] is not None:
             ax.plot(point[0], results.predict(at).iloc[0], "o", color=canvas.ACCENT)
     handles = ax.get_legend_handles_labels()[0] + twin.get_legend_handles_labels()[0]
@@ -91,10 +101,17 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     return figure
 
 
-def _place(value: Any, column: pd.Series) -> float:
+def _number(value: Any, column: pd.Series) -> Any:
     values = pd.Series(value if pd.api.types.is_list_like(value) else [value])
     values = values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
-    return canvas.coordinates(pd.to_datetime(values) if column.dtype.kind == "M" else values)[0]
+    if column.dtype.kind == "M":
+        values = pd.to_datetime(values)
+        if values.dt.tz is None or column.dt.tz is None:  # read by the clock, as predict() does
+            summer = np.ones(len(values), bool)
+            values = values.dt.tz_localize(None).dt.tz_localize(
+                column.dt.tz, summer, "shift_forward"
+            )
+    return canvas.numbers(values)[0]
 
 
 def _local_polynomial(
