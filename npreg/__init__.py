@@ -26,9 +26,9 @@ from npreg.errors import (
 from npreg.linalg.inverse import qinv
 from npreg.model import SmoothModel, load, smooth
 from npreg.plots.fits import plot_fits
-from npreg.results.bands import Prediction
-from npreg.results.comparison import anova
+from npreg.results.anova import anova
 from npreg.results.fitted_terms import FittedLocal, FittedSpline
+from npreg.results.prediction import Prediction
 from npreg.results.results import SmoothResults
 from npreg.splines.basis import linear_basis
 from npreg.splines.penalties import derivative_matrix

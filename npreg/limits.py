@@ -6,6 +6,11 @@ MAX_MATRIX_ENTRIES = 250_000_000
 MAX_LOCAL_PREDICTORS = 6
 MAX_PENALTY_ORDER = 6
 MAX_GRID_POINTS = 10_000
+MAX_RESPONSE = 1e60
+
+#: With AR(1) errors a lone spline stays banded while rows that follow each other lie at most this
+#: many knots apart. Its cost grows with the cube of that.
+MAX_BAND_REACH = 16
 
 #: Local fits on more rows than this are approximated, unless the term says ``exact=True``.
 EXACT_LOCAL_ROWS = 5_000

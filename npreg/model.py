@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from npreg import errors
-from npreg.fitting import families
+from npreg.data.source import InMemory, RowSource
+from npreg.errors import warn
 from npreg.fitting.estimate import estimate
 from npreg.fitting.problem import Problem, Validation
+from npreg.fitting.variance import estimate_with_variance
 from npreg.formula.frame import Frame, build_frame, capture_scope
 from npreg.formula.recipe import per_row
 from npreg.formula.table import Table
 from npreg.formula.timeline import time_order
+from npreg.inference.statistics import Statistics
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.likelihoods.likelihood import Likelihood
+from npreg.likelihoods.registry import resolve
+from npreg.limits import MAX_RESPONSE
+from npreg.results.labelled import LabelledFit
+from npreg.results.notes import fit_messages
 from npreg.results.results import SmoothResults
-from npreg.results.summary import fit_messages
-from npreg.storage import archive, fits
+from npreg.results.saving import from_content
+from npreg.storage import archive
 from npreg.terms.query import Query
 from npreg.terms.validation import one_of
-
-_WARNINGS = {
-    "convergence": errors.ConvergenceWarning,
-    "separation": errors.SeparationWarning,
-    "selection": errors.SelectionWarning,
-    "rank": errors.RankWarning,
-}
-_VARIANCE_ROUNDS = 4
 
 
 class SmoothModel:
@@ -46,12 +46,23 @@ class SmoothModel:
     def __init__(
         self,
         frame: Frame,
-        family: Any,
-        estimates_alpha: bool,
+        rows: RowSource,
+        likelihood: Likelihood,
         source: tuple[Table, Mapping[str, Any]] | None = None,
     ) -> None:
-        self._frame, self._estimates_alpha, self._source = frame, estimates_alpha, source
-        self.formula, self.family, self.nobs = frame.recipe.formula, family, len(frame.y)
+        self._frame, self._source = frame, source
+        self._problem = Problem(rows, frame.parametric, frame.smooths, likelihood)
+        self.formula, self.family = frame.recipe.formula, likelihood.family
+        self.nobs = rows.survey.rows
+
+    @classmethod
+    def results_of(cls, fit: LabelledFit) -> SmoothResults:
+        """For a fit that has no model yet. The model knows only the fit's own columns."""
+        written = fit.statistics.fit.written
+        if written.likelihood.family is None:  # AR(1) errors are an option of fit()
+            written = replace(written, likelihood=Gaussian())
+        rows = InMemory(fit.frame.chunk()) if fit.frame.has_rows else written.rows
+        return SmoothResults(cls(fit.frame, rows, written.likelihood), fit)
 
     def __repr__(self) -> str:
         return f"<SmoothModel {self.formula!r}, {self.nobs} rows>"
@@ -68,7 +79,10 @@ class SmoothModel:
         *,
         weights: Any = None,
         family: Any = None,
+        link: Any = None,
         offset: Any = None,
+        exposure: Any = None,
+        freq_weights: Any = None,
         subset: Any = None,
         missing: str = "drop",
         eval_env: Any = 0,
@@ -86,9 +100,18 @@ class SmoothModel:
             Inverse variances, as in WLS; the numbers of trials for a binomial proportion. Rows of
             weight 0 are left out.
         family : str or statsmodels family, optional
-            Gaussian by default. By name, "negative_binomial" has its alpha estimated.
+            Gaussian by default; or "binomial", "quasibinomial", "poisson", "quasipoisson",
+            "negative_binomial", "gamma", "inverse_gaussian" or "tweedie". By name, the negative
+            binomial's alpha and the Tweedie power are estimated.
+        link : str, optional
+            Beside a family's name: "identity", "log", "logit", "probit", "cloglog", "loglog",
+            "cauchit", "sqrt", "inverse" or "inverse_squared". By default, statsmodels' choice.
         offset : str or array_like, optional
             Added to the linear predictor.
+        exposure : str or array_like, optional
+            Multiplies the mean: its log is added to the offset. For the log link.
+        freq_weights : str or array_like, optional
+            How many times each row was observed. The fit is that of the rows repeated.
         subset : array_like or str, optional
             The rows to use: booleans, index labels, or a condition such as ``"x > 0"``.
         missing : {"drop", "raise"}
@@ -112,7 +135,11 @@ class SmoothModel:
         >>> list(model.fit().terms.index)
         ['s(Age)', 's(Start)']
         """
-        family, estimates_alpha = families.resolve(family)
+        likelihood = resolve(family, link)
+        if exposure is not None and likelihood.link_name != "log":
+            raise ValueError(
+                f"exposure= needs the log link, not {likelihood.link_name}; see offset="
+            )
         scope, table = capture_scope(eval_env, depth=1), Table(data)
         frame = build_frame(
             formula,
@@ -120,19 +147,25 @@ class SmoothModel:
             scope,
             weights=weights,
             offset=offset,
+            exposure=exposure,
+            frequencies=freq_weights,
             subset=subset,
             missing=missing,
-            two_levels=families.name(family) == "Binomial",
+            two_levels=likelihood.key == "binomial",
         )
-        if family is not None:
-            impossible, needed = families.outside_support(family, frame.y)
-            if impossible.any():
-                raise ValueError(
-                    f"{frame.recipe.response} is {frame.y[impossible][0]:g} in row "
-                    f"{frame.index[impossible][0]}, but a {families.name(family)} response "
-                    f"must {needed}"
-                )
-        return cls(frame, family, estimates_alpha, (table.snapshot(), scope))
+        rows = InMemory(frame.chunk())
+        size = max(map(abs, rows.survey.y_bounds))
+        if size and not 1 / MAX_RESPONSE < size < MAX_RESPONSE:
+            raise ValueError(
+                f"the response is of size {size:.0e}, so its squares overflow; rescale it"
+            )
+        if likelihood.is_outside(np.array(rows.survey.y_bounds)).any():
+            first = np.argmax(likelihood.is_outside(frame.y))
+            raise ValueError(
+                f"{frame.recipe.response} is {frame.y[first]:g} in row {frame.index[first]}, but a "
+                f"{likelihood.name} response must {likelihood.support}"
+            )
+        return cls(frame, rows, likelihood.adapted(rows), (table.snapshot(), scope))
 
     def fit(
         self,
@@ -140,6 +173,8 @@ class SmoothModel:
         cov_type: str = "nonrobust",
         variance: str | None = None,
         ar1: bool | float | None = None,
+        groups: Any = None,
+        time: Any = None,
         validation: Any = None,
     ) -> SmoothResults:
         """Choose the smoothing and fit. The model does not change.
@@ -149,11 +184,16 @@ class SmoothModel:
         cov_type : {"nonrobust", "HC3"}
             "HC3" gives standard errors that hold under non-constant variance.
         variance : str, optional
-            Terms for the log of the noise variance, such as ``"s(times)"``. The fit is reweighted,
-            and both kinds of band follow the noise. For a Gaussian response.
+            Terms for the log of the noise variance, such as ``"s(times)"``. They are fitted with
+            the mean, and both kinds of band follow the noise. For a Gaussian response.
         ar1 : bool or float, optional
             True estimates AR(1) errors; a number gives their correlation. For Gaussian models
             without local terms.
+        groups : str, list of str or array_like, optional
+            With `ar1`, the columns that split the rows into independent series.
+        time : str or array_like, optional
+            With `ar1`, the column that orders each series. It can be left out if the model or the
+            index has dates, or a predictor on an even grid, that do not repeat within a series.
         validation : DataFrame or dict, optional
             Choose the smoothing by the prediction error on these other rows.
 
@@ -171,36 +211,36 @@ class SmoothModel:
         True
         """
         cov_type = one_of("cov_type", cov_type, ["nonrobust", "HC3"])
-        problem = self._problem(self._frame, self.family, self._estimates_alpha)
+        problem = self._with_errors(ar1, groups, time)
+        if cov_type == "HC3" and problem is not self._problem:
+            raise ValueError("cov_type='HC3' assumes independent errors; with ar1=, use variance=")
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))
-        ar1 = bool(ar1) if isinstance(ar1, np.bool_) else ar1
-        if ar1 is not None and ar1 is not False:
-            if ar1 is not True and not (isinstance(ar1, Real) and -1 < float(ar1) < 1):
-                raise ValueError(
-                    f"ar1 must be True, or a correlation between -1 and 1, not {ar1!r}"
-                )
-            if cov_type == "HC3":
-                raise ValueError(
-                    "cov_type='HC3' assumes independent errors; with ar1=, use variance="
-                )
-            rho = None if ar1 is True else float(ar1)
-            problem = replace(problem, timeline=time_order(self._frame, strict=True), rho=rho)
-        results = SmoothResults(self, self._frame, estimate(problem), cov_type)
-        if variance is not None:
-            results = self._reweighted(results, variance)
-        if messages := fit_messages(results):
-            for kind, category in _WARNINGS.items():
-                errors.warn(category, [message for found, message in messages if found == kind])
-        return results
+        if variance is None:
+            fit = LabelledFit(self._frame, Statistics(estimate(problem), cov_type))
+        else:
+            fit = self._with_variance(problem, variance, cov_type)
+        for category, messages in fit_messages(fit.frame, fit.statistics).items():
+            warn(category, messages)
+        return SmoothResults(self, fit)
 
-    @staticmethod
-    def _problem(frame: Frame, family: Any, estimates_alpha: bool = False) -> Problem:
-        weights = np.ones(len(frame.y)) if frame.weights is None else frame.weights
-        return Problem(
-            frame.columns, frame.y, weights, frame.offset, frame.parametric, frame.smooths,
-            family, estimates_alpha,
-        )  # fmt: skip
+    def _with_errors(self, ar1: Any, groups: Any, time: Any) -> Problem:
+        ar1, problem = bool(ar1) if isinstance(ar1, np.bool_) else ar1, self._problem
+        if ar1 is None or ar1 is False:
+            if groups is not None or time is not None:
+                raise ValueError("groups= and time= order the rows for ar1=, which is not given")
+            return problem
+        if ar1 is not True and not (isinstance(ar1, Real) and -1 < float(ar1) < 1):
+            raise ValueError(f"ar1 must be True, or a correlation between -1 and 1, not {ar1!r}")
+        if self.family is not None or self._frame.frequencies is not None or problem.locals:
+            cause = "it has freq_weights=" if self.family is None else "it has a family"
+            cause = f"{problem.locals[0].label} is a local term" if problem.locals else cause
+            raise ValueError(
+                f"ar1= is for Gaussian models of splines and parametric terms, but {cause}"
+            )
+        timeline = time_order(self._frame, self._source and self._source[0], time, groups)
+        errors = Gaussian(rho=0.0, estimates=True) if ar1 is True else Gaussian(rho=float(ar1))
+        return replace(problem, rows=problem.rows.replaced(timeline=timeline), likelihood=errors)
 
     def _validation(self, data: Any) -> Validation:
         recipe, rows = self._frame.recipe, self._frame.complete_rows(data)
@@ -209,11 +249,9 @@ class SmoothModel:
             if recipe.offset_column is None:
                 raise ValueError("with validation=, give the offset as a column's name")
             y = y - per_row(recipe.offset_column, "offset", rows.table)[rows.complete]
-        return Validation(Query(rows.columns, len(y)), y, np.ones(len(y)))
+        return Validation(Query(rows.columns, len(y)), y)
 
-    def _reweighted(self, results: SmoothResults, terms: str) -> SmoothResults:
-        """Alternate the mean with a log-linear model of its squared residuals (Ruppert, Wand and
-        Carroll 2003)."""
+    def _with_variance(self, problem: Problem, terms: str, cov_type: str) -> LabelledFit:
         if self.family is not None:
             raise ValueError(
                 "variance= is for a Gaussian response; other families fix the variance"
@@ -227,20 +265,16 @@ class SmoothModel:
             raise ValueError(
                 "a loaded or copied model has only its own columns; make a new one for variance="
             )
-        problem = results._fit.written
-        frame = self._frame.with_terms(terms, *self._source)
-        for _ in range(_VARIANCE_ROUNDS):
-            frame = replace(frame, y=results._squared_errors(problem.weights))
-            noise_model = SmoothModel(frame, families.log_gamma(), False)
-            noise_fit = estimate(self._problem(frame, noise_model.family))
-            noise = SmoothResults(noise_model, frame, noise_fit, "nonrobust")
-            weights = problem.weights * noise._relative_weights(None)
-            change = np.abs(np.log(weights / results._problem.weights)).max()
-            fit = estimate(replace(problem, weights=weights))
-            results = SmoothResults(self, self._frame, fit, results.cov_type, noise)
-            if change < 0.1:
-                break
-        return results
+        frame = replace(
+            self._frame.with_terms(terms, *self._source), frequencies=self._frame.frequencies
+        )
+        spread = Problem(InMemory(frame.chunk()), frame.parametric, frame.smooths, Gaussian())
+        mean, variance, reference = estimate_with_variance(problem, spread)
+        noise = Statistics(variance, "nonrobust")
+        labelled = LabelledFit(
+            replace(frame, y=noise.rows.whole.y, weights=noise.rows.whole.unit_weights), noise
+        )
+        return LabelledFit(self._frame, Statistics(mean, cov_type, noise), labelled, reference)
 
 
 smooth = SmoothModel.from_formula
@@ -272,15 +306,9 @@ def load(path: str | PathLike[str]) -> SmoothResults:
     ...     npreg.load(f"{folder}/fit")
     <SmoothResults 'accel ~ s(times)', 133 rows>
     """
-    return _results(archive.read(path))
+    content = archive.read(path)
+    return SmoothModel.results_of(from_content(content, content["format"]))
 
 
 # Pickles name the public loader, so that they outlive any rearrangement of the modules.
 load.__module__ = "npreg"
-
-
-def _results(plain: dict[str, Any]) -> SmoothResults:
-    frame, fit = fits.from_plain(plain)
-    model = SmoothModel(frame, fit.written.family, fit.written.estimates_alpha)
-    noise = plain["variance_model"] and _results(plain["variance_model"])
-    return SmoothResults(model, frame, fit, plain["cov_type"], noise)

@@ -33,6 +33,8 @@ DESIGNS = {
     "tied": lambda random, n: random.integers(0, 200, n) / 200,
 }
 
+FIT_OPTIONS = ("cov_type", "variance", "ar1", "groups", "time", "validation")
+
 
 def sample(n=120, seed=0, design="uniform"):
     random = np.random.default_rng(seed)
@@ -43,9 +45,7 @@ def sample(n=120, seed=0, design="uniform"):
 
 
 def fit(terms, data, **options):
-    fitting = {
-        k: options.pop(k) for k in ("cov_type", "variance", "ar1", "validation") if k in options
-    }
+    fitting = {k: options.pop(k) for k in FIT_OPTIONS if k in options}
     formula = terms if "~" in terms else f"y ~ {terms}"
     return npreg.smooth(formula, data, eval_env=1, **options).fit(**fitting)
 

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from patsy import PatsyError
 from samples import DESIGNS, assert_close, fit, quietly, sample
 
-quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
+quick = settings(
+    max_examples=30, deadline=None, derandomize=True, database=None, phases=[Phase.generate]
+)
 samples = st.builds(
     sample, st.integers(60, 200), st.integers(0, 1000), st.sampled_from(list(DESIGNS))
 )

@@ -2,47 +2,49 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.fitting.problem import Whitening
+from npreg.data.chunk import Chunk
 from npreg.linalg.rows import Rows
-from npreg.parallel import CHUNK_ROWS, fill_chunks, run_chunks, sum_chunks
-from npreg.terms.local import LocalTerm
-from npreg.terms.parametric import ParametricTerm
+from npreg.linalg.spaces import Block
+from npreg.parallel import CHUNK_ROWS, fill_chunks, run_chunks
+from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
-from npreg.terms.spline import SplineTerm
+from npreg.terms.term import Term
 
-Piece: TypeAlias = ParametricTerm | SplineTerm | LocalTerm
+#: A chunk of the design holds about this many entries, and at least this many rows.
+_CHUNK_ENTRIES, _LEAST_ROWS = 6 * CHUNK_ROWS, 2048
 
 
 class Design:
-    def __init__(self, pieces: Sequence[Piece], training: Query) -> None:
-        self.pieces, self.training = pieces, training
-        *self.starts, self.width = accumulate((piece.size for piece in pieces), initial=0)
-        slots = sum(piece.slots for piece in pieces)
-        self.chunk_rows = max(2048, min(CHUNK_ROWS, 6 * CHUNK_ROWS // slots))
-
-    def rows(self, query: Query) -> Rows:
-        return self._training_rows if query is self.training else self._build(query)
+    def __init__(self, parametric: ParametricPart, smooths: Sequence[Term]) -> None:
+        self.parametric, self.terms = parametric, [*parametric.terms, *smooths]
+        *self.starts, self.width = accumulate((term.size for term in self.terms), initial=0)
+        slots = sum(term.slots for term in self.terms)
+        self.chunk_rows = max(_LEAST_ROWS, min(CHUNK_ROWS, _CHUNK_ENTRIES // slots))
+        self._built: WeakKeyDictionary[Chunk, Rows] = WeakKeyDictionary()
 
     @cached_property
-    def _training_rows(self) -> Rows:
-        """Only reached when all the rows are one chunk."""
-        return self._build(self.training)
+    def blocks(self) -> dict[str, Block]:
+        found = (term.blocks(start) for term, start in zip(self.terms, self.starts))
+        return {block.label: block for blocks in found for block in blocks}
 
     def _parts(self, query: Query) -> Iterator[tuple[int, Rows]]:
-        """Each piece's rows, with the column at which it starts."""
-        for piece, start in zip(self.pieces, self.starts):
-            if query.part is None or query.part.term == piece.label:
-                for partial in query.partials:
-                    if (rows := piece.rows(query, partial)) is not None:
-                        yield start, rows
+        """Each term's rows, with the column at which they start."""
+        for term, start in zip(self.terms, self.starts):
+            for derivative in query.derivatives if query.concerns(term.label) else ():
+                if (rows := term.rows(query, derivative)) is None:
+                    continue
+                if query.from_zero:
+                    yield 0, rows.times_matrix(self.parametric.uncentred(term.label))
+                else:
+                    yield start, rows
 
-    def _build(self, query: Query) -> Rows:
+    def rows(self, query: Query) -> Rows:
         parts = []
         for start, rows in self._parts(query):
             if start:
@@ -50,24 +52,19 @@ class Design:
             parts.append(rows)
         return Rows.add(parts) if parts else Rows.dense(np.zeros((1, query.count)))
 
+    def at(self, chunk: Chunk) -> Rows:
+        """They are kept for as long as the chunk is."""
+        if (rows := self._built.get(chunk)) is None:
+            rows = self._built[chunk] = self.rows(Query.at(chunk))
+        return rows
+
     def each_row(self, query: Query, function: Callable[[Rows], Array]) -> Array:
         def on_chunk(chunk: slice) -> Array:
             return function(self.rows(query.take(chunk)))
 
         return fill_chunks(on_chunk, query.count, self.chunk_rows)
 
-    def sum_rows(self, function: Callable[[Rows, slice], Array], summary_size: int) -> Array:
-        """Merge the summaries of the training rows. Large summaries get large chunks."""
-
-        def on_chunk(chunk: slice) -> Array:
-            return function(self.rows(self.training.take(chunk)), chunk)
-
-        size = max(self.chunk_rows, min(summary_size // 4, 4 * self.chunk_rows))
-        return sum_chunks(on_chunk, self.training.count, size)
-
     def times(self, query: Query, coefficients: Array) -> Array:
-        if query is self.training and query.count <= self.chunk_rows:
-            return self.rows(query).times(coefficients)
         product = np.zeros(query.count)
 
         def add_chunk(chunk: slice) -> None:
@@ -77,37 +74,9 @@ class Design:
         run_chunks(add_chunk, query.count, self.chunk_rows)
         return product
 
-    def transposed_times(self, vector: Array) -> Array:
-        width = self.width
-        return self.sum_rows(lambda rows, chunk: rows.transposed_times(vector[chunk], width), width)
-
-    def gram(
-        self,
-        weights: Array,
-        response: Array,
-        centre: float = 0.0,
-        whitening: Whitening | None = None,
-    ) -> Array:
-        """[Z y]'W[Z y] with y centred. A whitening stands in for the weights."""
-
-        def summarise(rows: Rows, chunk: slice) -> Array:
-            y = response[chunk] - centre
-            if whitening is None:
-                return rows.gram(weights[chunk], y, self.width)
-            previous, own, lag = (values[chunk] for values in whitening)
-            before = self.rows(self.training.take(previous))
-            white = Rows.add([rows.scaled(own), before.scaled(lag)])
-            y = own * y + lag * (response[previous] - centre)
-            return white.gram(np.ones(len(y)), y, self.width)
-
-        half = self.sum_rows(summarise, self.width**2)
-        return half + half.T
-
-    def place(self, label: str, level: int = 0) -> slice:
-        """The columns of one curve of a smooth term."""
-        for piece, start in zip(self.pieces, self.starts):
-            if piece.label == label and not isinstance(piece, ParametricTerm):
-                return slice(
-                    start + level * piece.curve_size, start + (level + 1) * piece.curve_size
-                )
-        raise KeyError(label)
+    def times_at(self, chunk: Chunk, coefficients: Array) -> Array:
+        """Term by term, unless the rows are at hand."""
+        rows = self._built.get(chunk)
+        return (
+            self.times(Query.at(chunk), coefficients) if rows is None else rows.times(coefficients)
+        )

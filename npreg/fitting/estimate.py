@@ -1,29 +1,41 @@
-"""From a problem to a fit: place the knots, choose the smoothing, grow the bases, and hold it."""
+"""From a problem to a fit: place the knots, run PIRLS, grow the bases, and hold the result."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from npreg.fitting import growth
-from npreg.fitting.additive import Additive
-from npreg.fitting.banded_block import BandedBlock
-from npreg.fitting.criteria import Criterion
-from npreg.fitting.dense_block import DenseBlock
-from npreg.fitting.duplicates import without_copies
-from npreg.fitting.iteration import iterate
-from npreg.fitting.lack_of_fit import ResidualBins
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk, Working
+from npreg.fitting.backfitting.additive import Additive
+from npreg.fitting.fitter import Fitter
 from npreg.fitting.lone_local import LoneLocal
-from npreg.fitting.problem import Problem, Working
-from npreg.fitting.search import Choice, Trace
-from npreg.fitting.smoother import Fitter, Outcome, Smoother
+from npreg.fitting.penalised import PenalisedFitter
+from npreg.fitting.penalised_smoother import PenalisedSmoother
+from npreg.fitting.pirls import Outcome, Pirls, Predictors
+from npreg.fitting.problem import Problem
+from npreg.fitting.selection.criteria import Criterion
+from npreg.fitting.selection.duplicates import without_copies
+from npreg.fitting.selection.growth import Growth, can_grow
+from npreg.fitting.selection.search import Trace
+from npreg.fitting.smoother import Smoother
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.likelihoods.likelihood import Information
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import Smooth, SplineOptions
-from npreg.terms.spline import SplineTerm, place_knots
+from npreg.terms.spline import SplineTerm
 
 _GROWTH_ROUNDS = 12
-_MOST_COEFFICIENTS_COMPARED = 1500
+
+#: One model is clearly better than another if -2 log L is lower by this: a Bayes factor of 150.
+_CLEARLY_BETTER = 10.0
+
+#: Under separation each step moves the linear predictor by about 1. Otherwise it has stopped.
+_STILL_MOVING = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,173 +43,186 @@ class Report:
     """How the fitting went."""
 
     criterion: str
-    converged: bool = True  # IRLS
+    converged: bool = True  # PIRLS
     search_converged: bool = True
     separated: bool = False
     rough: tuple[str, ...] = ()
     distinct_rows: int | None = None  # if copied rows were merged to choose the smoothing
     requantiled: tuple[str, ...] = ()  # terms whose default knots gave way to quantiles
+    separated_levels: tuple[tuple[str, int], ...] = ()  # factors and codes
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     written: Problem
-    held: Problem  # with every knot, lambda, span, bandwidth, rho and alpha filled in
+    held: Problem  # with every knot, lambda, span, bandwidth and family parameter filled in
     smoother: Smoother
     traces: Callable[[], list[Trace]]
     report: Report
 
 
 def estimate(problem: Problem) -> Fit:
-    _check(problem)
-    is_selecting = any(term.options.is_selected for term in problem.smooths)
-    copies = without_copies(problem) if is_selecting else None
+    return estimate_jointly([problem])[0]
+
+
+def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
+    """A fit for each linear predictor of one likelihood."""
+    for problem in problems:
+        _check(problem)
+    is_selecting = any(t.options.is_selected for problem in problems for t in problem.smooths)
+    copies = without_copies(problems) if is_selecting else None
     if copies is None:
-        return _grow(problem) if problem.timeline is None else _grow_series(problem)
-    merged, times = copies
-    chosen = _grow(merged)
-    smooths = [
-        held.with_options(lam=held.options.lam * (times if written.options.lam is None else 1))
-        if isinstance(held.options, SplineOptions) and held.options.lam is not None
+        return _grow_series(problems)
+    rows, times = copies
+    chosen = _grow([replace(problem, rows=rows) for problem in problems])[0]
+    final = _grow([_for_copies(problem, fit, times) for problem, fit in zip(problems, chosen)])[0]
+    return [
+        Fit(
+            p,
+            last.held,
+            last.smoother,
+            fit.traces,
+            replace(fit.report, distinct_rows=rows.survey.rows),
+        )
+        for p, fit, last in zip(problems, chosen, final)
+    ]
+
+
+def _for_copies(problem: Problem, chosen: Fit, times: int) -> Problem:
+    """With the smoothing chosen on the distinct rows, and the penalties scaled to match."""
+    smooths = tuple(
+        held.with_options(lam=np.asarray(held.options.lam) * times)
+        if isinstance(held.options, SplineOptions) and written.options.lam is None
         else held
         for written, held in zip(problem.smooths, chosen.held.smooths)
-    ]
-    final = _grow(replace(problem, smooths=tuple(smooths)))
-    report = replace(chosen.report, distinct_rows=len(merged.y))
-    return Fit(problem, final.held, final.smoother, chosen.traces, report)
-
-
-def assemble(held: Problem, working: Working) -> Smoother:
-    """The smoother of a held problem. Every fit ends in this same calculation."""
-    fitter = _fitter(held)
-    return fitter.smoother(working, fitter.choose(working, Criterion("reml", len(held.y))))
+    )
+    return replace(problem, smooths=smooths)
 
 
 def _check(problem: Problem) -> None:
-    size = abs(problem.y[:: 1 + len(problem.y) // 1000]).max()
-    if size and not 1e-60 < size < 1e60:
-        raise ValueError(f"the response is of size {size:.0e}, so its squares overflow; rescale it")
+    survey, is_plain = problem.rows.survey, isinstance(problem.likelihood, Gaussian)
     for term in problem.splines:
-        if len(problem.y) < (least := max(3, max(term.options.p) + 1)):
-            raise ValueError(f"{term.label} needs at least {least} rows, and has {len(problem.y)}")
+        if survey.rows < (least := max(3, max(term.options.p) + 1)):
+            raise ValueError(f"{term.label} needs at least {least} rows, and has {survey.rows}")
     robust = [term.label for term in problem.locals if term.options.robust]
-    if robust and problem.family is not None:
-        raise ValueError(f"{robust[0]}: robust= is for a Gaussian response")
-    if problem.timeline is not None and (problem.family is not None or problem.locals):
-        cause = (
-            f"{problem.locals[0].label} is a local term" if problem.locals else "it has a family"
-        )
-        raise ValueError(
-            f"ar1= is for Gaussian models of splines and parametric terms, but {cause}"
-        )
+    if robust and (problem.predictor or not is_plain):
+        raise ValueError(f"{robust[0]}: robust= is for the mean of a Gaussian response")
     if problem.validation is not None:
         if not any(term.options.is_selected for term in problem.smooths):
             raise ValueError(
                 "validation= chooses the smoothing, but none is left to choose; use pse()"
             )
-        if problem.family is not None or (problem.locals and not _is_lone(problem)):
+        if not is_plain or (problem.locals and not problem.is_lone):
             raise ValueError(
                 "validation= is for Gaussian models with one local term alone, or with splines and "
                 "parametric terms; compare other fits by their pse()"
             )
 
 
-def _is_lone(problem: Problem) -> bool:
-    return len(problem.smooths) == 1 and problem.parametric.is_constant
-
-
-def _fitter(problem: Problem) -> Fitter:
+def fitter_for(problem: Problem) -> Fitter:
     splines = [SplineTerm(term) for term in problem.splines]
-    locals_ = [LocalTerm(term, problem.columns) for term in problem.locals]
-    if _is_lone(problem) and locals_:
-        return LoneLocal(locals_[0])
-    if _is_lone(problem) and splines[0].is_banded and not (problem.family or problem.timeline):
-        return BandedBlock(problem, splines[0])
-    return Additive(problem, splines, locals_) if locals_ else DenseBlock(problem, splines)
+    locals_ = [LocalTerm(term, problem.rows.whole) for term in problem.locals]
+    if not locals_:
+        return PenalisedFitter(problem, splines)
+    return (
+        LoneLocal(problem, locals_[0]) if problem.is_lone else Additive(problem, splines, locals_)
+    )
 
 
-def _grow_series(problem: Problem) -> Fit:
+def _grow_series(problems: Sequence[Problem]) -> list[Fit]:
     """From a small basis, AR(1) errors can pass for a wiggly signal. If the basis that independent
     errors call for explains the data better, start again from that one."""
-    fit = _grow(problem)
-    if problem.rho is None and any(map(growth.can_grow, problem.splines)):
-        independent = _grow(replace(problem, timeline=None))
-        if is_clearly_better(independent, fit):
-            return _grow(problem, independent.held.splines)
-    return fit
+    (fits, outcome), problem = _grow(problems), problems[0]
+    likelihood = problem.likelihood
+    if likelihood.theta_starts() and any(map(can_grow, problem.splines)):
+        independent = replace(likelihood, rho=0.0, estimates=False)  # type: ignore[call-arg]
+        (rival,), rival_outcome = _grow([replace(problem, likelihood=independent)])
+        if rival_outcome.restricted() < outcome.restricted() - _CLEARLY_BETTER:
+            return _grow(problems, rival.held.splines)[0]
+    return fits
 
 
-def is_clearly_better(fit: Fit, rival: Fit) -> bool:
-    """By REML, for Gaussian spline models that differ in their bases and their errors."""
-    losses = []
-    for held in (fit.held, rival.held):
-        terms = [SplineTerm(term) for term in held.splines]
-        if sum(term.size for term in terms) > _MOST_COEFFICIENTS_COMPARED:
-            return False
-        block, working = (
-            DenseBlock(held, terms),
-            held.working(held.weights, held.less_offset(held.y)),
-        )
-        losses.append(block.reml(working, block.choose(working, Criterion.of(held))))
-    return losses[0] < losses[1] - 10
-
-
-def _grow(problem: Problem, start: Sequence[Smooth[SplineOptions]] = ()) -> Fit:
-    criterion = Criterion.of(problem)
-    sized = {term.label: growth.first_size(term) for term in problem.splines}
-    for term in start:
-        if growth.can_grow(written := sized[term.label]):
-            sized[term.label] = written.with_options(K=tuple(growth.sizes(term.options)))
-    growing = {term.label: 0.0 for term in problem.splines if growth.can_grow(term)}
-    bins = {label: ResidualBins(sized[label], problem.columns) for label in growing}
-    misfit = None
+def _grow(
+    problems: Sequence[Problem], first: Sequence[Smooth[SplineOptions]] = ()
+) -> tuple[list[Fit], Outcome]:
+    growths, start = [Growth(problem, first) for problem in problems], None
+    likelihood = problems[0].likelihood
     for _ in range(_GROWTH_ROUNDS):
-        placed = {label: place_knots(term, problem.columns) for label, term in sized.items()}
-        current = replace(problem, smooths=tuple(placed.get(t.label, t) for t in problem.smooths))
-        fitter = _fitter(current)
-        outcome = iterate(current, fitter, criterion)
-        larger = {}
-        for term in problem.splines:
-            if term.label in growing:
-                check = growth.check_basis(placed[term.label], bins[term.label], outcome.smoother)
-                # If the last step gained nothing, what is left is not this term's to fit.
-                if check.edf > 1.03 * growing[term.label] or check.crowding > 1:
-                    is_banded = isinstance(fitter, BandedBlock)
-                    step = growth.grown(term, sized[term.label], check, problem, is_banded)
-                    if step is not None:
-                        larger[term.label], growing[term.label] = step, check.edf
-        if not larger:
+        fitters = [fitter_for(replace(g.placed(), likelihood=likelihood)) for g in growths]
+        outcomes = Pirls(fitters, start).run()
+        grew = [g.advance(o.smoother, o.deviance) for g, o in zip(growths, outcomes)]
+        if not any(grew):
             break
-        before, misfit = misfit, growth.Misfit.of(outcome.problem, outcome.smoother)
-        if before is not None and misfit.chases_noise(before, len(problem.y)):
-            break
-        sized |= larger
-    requantiled = [t.label for t in problem.splines if _rules(t) != _rules(sized[t.label])]
-    return _finish(problem, outcome, criterion, tuple(requantiled))
+        if outcomes[0].converged and outcomes[0].last is None:
+            start = partial(_predictors, [outcome.smoother for outcome in outcomes])
+            likelihood = outcomes[0].likelihood
+    fits = [_hold(*parts) for parts in zip(growths, (f.problem for f in fitters), outcomes)]
+    return fits, outcomes[0]
 
 
-def _rules(term: Smooth[SplineOptions]) -> list[str]:
-    return [rule for rule in term.options.knots if isinstance(rule, str)]
+def _predictors(smoothers: list[Smoother], chunk: Chunk) -> list[Array]:
+    first, *others = (smoother.at(chunk) for smoother in smoothers)
+    return [chunk.plus_offset(first), *others]
 
 
-def _finish(
-    written: Problem, outcome: Outcome, criterion: Criterion, requantiled: tuple[str, ...]
-) -> Fit:
-    choice = outcome.choice
-    smooths = tuple(_hold(term, choice) for term in outcome.problem.smooths)
-    held = replace(outcome.problem, smooths=smooths, estimates_alpha=False, validation=None)
+def _hold(growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
+    choice, smoother = outcome.choice, outcome.smoother
+    smooths = tuple(term.held_at(choice.values) for term in placed.smooths)
+    held = replace(placed, smooths=smooths, likelihood=outcome.likelihood.held(), validation=None)
+    levels = None if outcome.last is None else _separation(held, outcome.last, smoother)
     report = Report(
-        criterion.name,
+        Criterion.of(placed).name,
         outcome.converged,
         choice.converged,
-        outcome.separated,
+        levels is not None,
         choice.rough,
-        requantiled=requantiled,
+        requantiled=growth.requantiled(),
+        separated_levels=levels or (),
     )
-    return Fit(written, held, outcome.smoother, choice.traces, report)
+    if len(held.likelihood.scales) == 1:
+        smoother = settled(smoother, held)
+    return Fit(growth.problem, held, smoother, choice.traces, report)
 
 
-def _hold(term: Smooth[Any], choice: Choice) -> Smooth[Any]:
-    if isinstance(term.options, SplineOptions):
-        return term.with_options(lam=choice.values[term.label], df=None, log_lam=None)
-    return term.with_options(width=choice.values[term.label], df=None)
+def settled(smoother: Smoother, held: Problem) -> Smoother:
+    """With a working problem that follows from the coefficients alone, as a loaded fit's does."""
+    if not isinstance(smoother, PenalisedSmoother):
+        return smoother
+    design, solution, likelihood = smoother.design, smoother.solution, held.likelihood
+
+    def working_at(chunk: Chunk) -> Working:
+        etas = []
+        if not likelihood.is_quadratic:
+            etas = [chunk.plus_offset(design.times_at(chunk, solution.coefficients))]
+        return likelihood.linearise(chunk, etas, Information.EXPECTED).workings[0]
+
+    return PenalisedSmoother(held, design, solution, working_at, smoother.solver)
+
+
+def _separation(
+    problem: Problem, last: Predictors, smoother: Smoother
+) -> tuple[tuple[str, int], ...] | None:
+    """If means at the edge of their range are still moving: the levels all of whose rows are."""
+    bounds = problem.rows.survey.bounds
+    factors = list(dict.fromkeys(key for t in problem.parametric.terms for key in t.factors))
+
+    def tally(chunk: Chunk) -> tuple[Any, ...]:
+        eta = last(chunk)[0]
+        is_moving = np.abs(chunk.plus_offset(smoother.at(chunk)) - eta) > _STILL_MOVING
+        is_at_edge = problem.likelihood.is_at_edge(eta)
+        kinds = ~is_at_edge, is_at_edge & is_moving
+        counts = [
+            np.array(
+                [np.bincount(chunk.columns[key], kind, int(bounds[key][1]) + 1) for kind in kinds]
+            )
+            for key in factors
+        ]
+        return kinds[1].sum(), *counts
+
+    separated, *counts = problem.rows.reduce(tally)
+    levels = (
+        (key, int(code))
+        for key, (inside, outside) in zip(factors, counts)
+        for code in np.flatnonzero((inside == 0) & (outside > 0))
+    )
+    return tuple(levels) if separated else None

@@ -6,11 +6,15 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.fitting.criteria import Criterion
-from npreg.fitting.problem import Working
-from npreg.fitting.search import Choice
-from npreg.fitting.smoother import Freedom, Noise, Smoother
-from npreg.fitting.widths import choose_width
+from npreg.data.chunk import Working
+from npreg.fitting.fitter import RowwiseFitter
+from npreg.fitting.problem import Problem
+from npreg.fitting.selection.criteria import Criterion
+from npreg.fitting.selection.search import Choice
+from npreg.fitting.selection.widths import choose_width
+from npreg.fitting.smoother import Noise, Smoother
+from npreg.linalg.covariance import WORK_ENTRIES
+from npreg.linalg.solver import Freedom
 from npreg.local.approximation import promised_error
 from npreg.local.smoother import LocalSmoother
 from npreg.parallel import chunks, dot
@@ -18,38 +22,39 @@ from npreg.terms.local import LocalTerm
 from npreg.terms.query import Query
 
 
-class LoneLocal:
-    def __init__(self, term: LocalTerm) -> None:
+class LoneLocal(RowwiseFitter):
+    def __init__(self, problem: Problem, term: LocalTerm) -> None:
+        super().__init__(problem)
         self.term = term
 
-    def choose(
-        self, working: Working, criterion: Criterion, previous: Choice | None = None
+    def plain_choice(
+        self, working: Working, criterion: Criterion, previous: Choice | None
     ) -> Choice:
         return choose_width(self.term, working, criterion)
 
-    def smoother(
-        self, working: Working, choice: Choice, like: Smoother | None = None
-    ) -> LocalTermSmoother:
-        return LocalTermSmoother(self.term, working, choice.values[self.term.label], like)
+    def plain_smoother(self, working: Working, choice: Choice, like: Smoother | None) -> Smoother:
+        return LocalTermSmoother(self.term, working, choice, like)
 
 
 class LocalTermSmoother(Smoother):
-    local: LocalSmoother
-
     def __init__(
-        self, term: LocalTerm, working: Working, width: Array, like: Smoother | None = None
+        self, term: LocalTerm, working: Working, choice: Choice, like: Smoother | None = None
     ) -> None:
-        self.term, self.working = term, working
-        polynomial, approximation = term.polynomial(width), None
-        if isinstance(like, LocalTermSmoother) and like.local.polynomial == polynomial:
-            approximation = like.local.approximation
-        self.local = LocalSmoother(
-            polynomial,
-            working.weights,
-            working.response - working.mean,
-            term.options.exact,
-            approximation,
-        )
+        self.term, self.working, self._approximation = term, working, None
+        width = np.array([choice.values[name] for name in term.smooth.parameter_labels()])
+        self._polynomial = term.polynomial(width)
+        if isinstance(like, LocalTermSmoother) and like.local.polynomial == self._polynomial:
+            self._approximation = like.local.approximation
+
+    @cached_property
+    def local(self) -> LocalSmoother:
+        weights, y = self.working.weights, self.working.response - self.working.mean
+        exact = self.term.options.exact
+        return LocalSmoother(self._polynomial, weights, y, exact, self._approximation)
+
+    @property
+    def local_fits(self) -> dict[str, LocalSmoother]:
+        return {self.term.label: self.local}
 
     @cached_property
     def fitted(self) -> Array:
@@ -68,18 +73,18 @@ class LocalTermSmoother(Smoother):
         return 2 * self.edf - dot(self.local.variance(None, None), self.working.weights)
 
     @cached_property
-    def df_resid(self) -> float:
-        weights = self.working.weights
-        if np.ptp(weights) == 0:
-            return len(weights) - self.reference_df
-        squares = self.local.variance(np.ones(len(weights)), None)
-        return len(weights) - 2 * self.edf + float(squares.sum())
+    def spent_df(self) -> float:
+        weights, counts = self.working.weights, self.term.counts
+        if np.ptp(weights / counts) == 0:
+            return self.reference_df
+        squares = self.local.variance(np.ones(len(weights)) / counts, None)
+        return 2 * self.edf - float((counts * squares).sum())
 
     @property
     def curves(self) -> dict[str, Freedom]:
         return {self.term.label: Freedom(self.edf - 1, self.reference_df - 1)}
 
-    def leave_one_out(self) -> Array:
+    def leave_one_out(self, counts: Array | float) -> Array:
         return self.local.leave_one_out()
 
     def predict(self, query: Query, response: Array | None = None) -> Array:
@@ -88,14 +93,14 @@ class LocalTermSmoother(Smoother):
         values = self.local.predict(y, self.term.points(query), self.term.derivative(query))[0]
         if not query.is_value:
             return values
-        if query.part is None:
+        if query.term is None:
             return values + centre
         weights = self.working.weights
         return values - dot(self.local.predict(y)[0], weights) / self.working.total_weight
 
-    def lowered(self, query: Query) -> list[str]:
+    def lowered(self, query: Query | None = None) -> list[str]:
         local, term = self.local, self.term
-        if query.is_training:
+        if query is None or query.is_training:
             return [term.label] * local.lowered
         return [term.label] * local.predict(local.y, term.points(query))[1]
 
@@ -109,7 +114,7 @@ class LocalTermSmoother(Smoother):
 
         local, blocks = self.local, []
         spread = np.sqrt(local.point_noise(noise.variances))
-        for block in chunks(query.count, 1 + 20_000_000 // len(spread)):
+        for block in chunks(query.count, 1 + 5 * WORK_ENTRIES // len(spread)):
             part = query.take(block)
             at, derivative = part.points(self.term.smooth.keys), self.term.derivative(part)
             blocks.append(local.polynomial.rows(local.points, at, derivative) * spread)
@@ -119,7 +124,7 @@ class LocalTermSmoother(Smoother):
         products = rows @ rows.T if len(blocks) == 1 else (rows @ rows.T).toarray()
         return products * (noise.scale if noise.variances is None else 1.0)
 
-    def rows(self, query: Query) -> Array:
+    def matrix(self, query: Query) -> Array:
         return self.local.rows(self.term.points(query), self.term.derivative(query))
 
     def transposed(self, loads: Array) -> Array:

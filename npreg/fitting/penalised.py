@@ -1,159 +1,231 @@
-"""The smoother of parametric and spline terms, whichever solver found it."""
+"""Parametric terms and splines as one penalised least-squares problem, for any solver."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.caching import cached_property
+from npreg.data.chunk import Chunk, Working
 from npreg.fitting.design import Design
-from npreg.fitting.problem import Working
-from npreg.fitting.smoother import Noise, Smoother
+from npreg.fitting.fitter import Step, WorkingRule
+from npreg.fitting.penalised_smoother import PenalisedSmoother, leverage_of
+from npreg.fitting.problem import Problem
+from npreg.fitting.selection.criteria import Criterion
+from npreg.fitting.selection.lambdas import LambdaObjective, WeightEffect
+from npreg.fitting.selection.search import Choice, Search
+from npreg.fitting.smoother import Smoother, spare
+from npreg.limits import MAX_BAND_REACH, MAX_DENSE_COEFFICIENTS
+from npreg.linalg.banded import BandedSolver
+from npreg.linalg.dense import DenseSolver
 from npreg.linalg.rows import Rows
-from npreg.parallel import chunks, fill_chunks
-from npreg.terms.query import Query
+from npreg.linalg.solver import Solver, System
+from npreg.parallel import dot, one_blas_thread
+from npreg.rounding import rounding_squares
+from npreg.terms.local import LocalTerm
+from npreg.terms.parametric import ParametricPart
+from npreg.terms.query import VALUE, Query
+from npreg.terms.spline import SplineTerm
+
+#: How the weights move with the fit is an effect of relative size p / n. With this many rows to a
+#: coefficient it moves the fit by under a thousandth of a standard error, and is left out.
+_WEIGHT_EFFECT_ROWS = 2000
 
 
-class Covariance(NamedTuple):
-    """A matrix over the design's columns. Entry (a, b), if a row can hold both, is stored at
-    ``entries[a * stride + b]``."""
-
-    entries: Array
-    stride: int
-    times: Callable[[Array], Array]
-
-    def of_rows(self, rows: Rows, other: Rows | None = None) -> Array:
-        return rows.bilinear(self.entries, self.stride, other or rows)
+class Reduced(NamedTuple):
+    system: System
+    working_at: WorkingRule
+    weight_effect: WeightEffect | None
 
 
-class PenalisedSmoother(Smoother):
-    design: Design
-    coefficients: Array  # of the design's columns
-    carries_constant: bool
-
-    def __init__(self, design: Design, working: Working) -> None:
-        self.design, self.working = design, working
-        self._sandwiches: WeakKeyDictionary[Noise, Covariance] = WeakKeyDictionary()
-
-    @property
-    @abstractmethod
-    def posterior(self) -> Covariance:
-        """(Z'WZ + S)^-1."""
-
-    @abstractmethod
-    def _sandwich(self, meat: Array, prior: float) -> Covariance:
-        """``prior`` V + V Z' diag(meat) Z V."""
-
-    @property
-    @abstractmethod
-    def parameter_map(self) -> Array:
-        """From the coefficients to patsy's parameters; NaN rows for the aliased ones."""
-
-    @property
-    @abstractmethod
-    def aliased_basis(self) -> list[str]:
-        """The basis functions of unpenalised splines that the data do not identify."""
-
-    def centring(self, query: Query) -> Array | None:
-        """A row to subtract from each row of the query, where a curve has not been centred."""
+def band_reach(problem: Problem, terms: Sequence[SplineTerm | LocalTerm]) -> int | None:
+    """For the banded solver, how many knots lie between a row and the one before it in time. None
+    unless there is a lone spline, on which AR(1) errors tie no distant rows together."""
+    if not (problem.is_lone and isinstance(terms[0], SplineTerm) and terms[0].is_banded):
         return None
 
+    def widest(chunk: Chunk) -> list[int]:
+        rows = terms[0].rows(Query.at(chunk), *VALUE)
+        assert chunk.timeline is not None and rows is not None
+        first = rows.columns[0].astype(np.intp)
+        return [int(np.abs(first - first[chunk.timeline.previous()]).max())]
+
+    reach = max(problem.rows.reduce(widest)) if "rho" in problem.likelihood.parameters else 0
+    return reach if reach <= MAX_BAND_REACH else None
+
+
+def design_and_solver(
+    problem: Problem, terms: Sequence[SplineTerm | LocalTerm], reach: int | None
+) -> tuple[Design, Solver]:
+    parametric = problem.parametric
+    if reach is not None:
+        design = Design(ParametricPart((), np.empty((0, 0))), terms)
+        blocks, slots = list(design.blocks.values()), terms[0].slots
+        return design, BandedSolver(blocks, problem.centre, slots, reach, parametric.has_intercept)
+    design = Design(parametric, terms)
+    if design.width > MAX_DENSE_COEFFICIENTS:
+        largest = max(design.terms, key=lambda term: term.size)
+        raise ValueError(
+            f"the model has {design.width:,} coefficients, {largest.size:,} of them in "
+            f"{largest.label}, past the limit of {MAX_DENSE_COEFFICIENTS:,}. Lower K or merge "
+            "levels; only a lone s() can be larger, and with ar1= only along an unbroken time."
+        )
+    return design, DenseSolver(
+        list(design.blocks.values()), problem.centre * parametric.has_intercept
+    )
+
+
+class PenalisedFitter:
+    is_penalised = True
+
+    def __init__(self, problem: Problem, terms: Sequence[SplineTerm | LocalTerm]) -> None:
+        """Of a local term, only the polynomial that it reproduces is fitted here."""
+        self.problem = problem
+        self.design, self.solver = design, solver = design_and_solver(
+            problem, terms, band_reach(problem, terms)
+        )
+        splines = (term for term in terms if isinstance(term, SplineTerm))
+        settings = {s.name: s for term in splines for s in term.smooth.settings()}
+        self._settings = [settings[name] for name in solver.lambdas]
+        self._is_zero = np.array([setting.held == 0 for setting in self._settings], bool)
+        # Large summaries get large chunks.
+        entries = design.width * (16 if isinstance(solver, BandedSolver) else design.width)
+        self.chunk_rows = max(design.chunk_rows, min(entries // 4, 4 * design.chunk_rows))
+
+    def linear_predictor(self, chunk: Chunk, position: Array) -> Array:
+        return self.design.at(chunk).times(position)
+
+    def summariser(
+        self, criterion: Criterion, previous: Choice | None
+    ) -> Callable[[Chunk, Working], Any]:
+        design, solver, is_first = self.design, self.solver, self.solver.vanishing is None
+        sensitivity = None
+        is_small = self.problem.rows.survey.rows < _WEIGHT_EFFECT_ROWS * design.width
+        if previous and previous.objective and is_small and not criterion.needs_rows:
+            system, lams = previous.objective.system, self._lams(previous)
+            is_reml = criterion.name == "reml"
+            sensitivity = system.solve(lams).posterior if is_reml else system.shrinkage(lams)
+
+        def summarise(chunk: Chunk, working: Working) -> tuple[Any, ...]:
+            rows, weights, response = design.at(chunk), working.weights, working.response
+            plain: Any = 0
+            effect: Any = 0
+            if is_first and (weights is not chunk.weights or working.whitening is not None):
+                plain = solver.summarise(rows, chunk.weights, response)
+            if sensitivity is not None and working.weight_slopes is not None:
+                loads = working.weight_slopes * sensitivity.of_rows(rows)
+                effect = rows.transposed_times(loads, design.width)
+            if working.whitening is not None:
+                previous, own, lag = working.whitening
+                rows = Rows.add([rows.scaled(own), rows.take(previous).scaled(lag)])
+                response = working.whiten(response - solver.centre) + solver.centre
+                weights = np.ones(len(own))
+            return solver.summarise(rows, weights, response), plain, effect
+
+        return summarise
+
+    def reduce(self, summary: Any, working_at: WorkingRule, position: Array | None) -> Reduced:
+        (sums, plain, effect), is_first = summary, self.solver.vanishing is None
+        system = self.solver.system(sums, plain if np.ndim(plain) else None)
+        if is_first:
+            self._check_rows(system)
+        has_effect = np.ndim(effect) and position is not None
+        weight_effect = WeightEffect(effect, effect @ position) if has_effect else None
+        return Reduced(system, working_at, weight_effect)
+
+    def reduce_working(self, working: Working) -> Reduced:
+        """For a working problem that is at hand."""
+        summarise = self.summariser(Criterion("reml", 0), None)
+        summary = self.problem.rows.reduce(lambda c: summarise(c, working.at(c)), self.chunk_rows)
+        return self.reduce(summary, working.at, None)
+
+    def _check_rows(self, system: System) -> None:
+        rows, free = (
+            self.problem.rows.survey.observations,
+            system.unpenalised(self._is_zero & False),
+        )
+        if free == 0 == len(self._settings):
+            raise ValueError(f"{self._terms} is zero on every row")
+        if rows <= free and (self.problem.smooths or rows < 2):
+            raise ValueError(f"{self._terms} needs more than {rows:g} rows: at least {free + 1}")
+
     @property
-    def block(self) -> PenalisedSmoother:
-        return self
+    def _terms(self) -> str:
+        return " + ".join(term.label for term in self.design.terms)
 
-    @cached_property
-    def fitted(self) -> Array:
-        return self.design.times(self.design.training, self.coefficients)
+    def _lams(self, choice: Choice) -> Array:
+        return np.array([choice.values[name] for name in self.solver.lambdas])
 
-    @property
-    def df_resid(self) -> float:
-        return len(self.working.weights) - self.edf
+    def _rounding(self, system: System) -> float:
+        weight = system.gram.diagonal()[0 if isinstance(self.solver, DenseSolver) else slice(None)]
+        return rounding_squares(system.total, float(np.sum(weight)) or 1.0, self.solver.centre)
 
-    @cached_property
-    def leverage(self) -> Array:
-        design, posterior = self.design, self.posterior
-        own_product = design.each_row(design.training, posterior.of_rows)
-        if self.working.whitening is None:
-            return own_product * self.working.weights
-        previous, own, lag = self.working.whitening
+    def _objective(self, reduced: Reduced, criterion: Criterion) -> LambdaObjective:
+        system = reduced.system
+        criterion = criterion.given(self._rounding(system), system.unpenalised(self._is_zero))
+        error = partial(self._prediction_error, reduced, criterion)
+        return LambdaObjective(system, criterion, reduced.weight_effect, error)
 
-        def with_previous(chunk: slice) -> Array:
-            before = design.rows(design.training.take(previous[chunk]))
-            return posterior.of_rows(design.rows(design.training.take(chunk)), before)
+    def _prediction_error(self, reduced: Reduced, criterion: Criterion, lams: Array) -> float:
+        """The sum of squares that the criteria cv and validation judge a fit by."""
+        design, solution = self.design, reduced.system.solve(lams)
+        if criterion.validation is not None:
+            query, y = criterion.validation
+            return float(((y - design.times(query, solution.coefficients)) ** 2).sum())
+        posterior = solution.posterior
 
-        cross = own * lag * fill_chunks(with_previous, len(own), design.chunk_rows)
-        as_previous = np.bincount(previous, cross + lag**2 * own_product[previous], len(own))
-        return own**2 * own_product + cross + as_previous
+        def left_out(chunk: Chunk) -> float:
+            working, fitted = (
+                reduced.working_at(chunk),
+                design.at(chunk).times(solution.coefficients),
+            )
+            units = 1.0 if working.units is None else working.units
+            left = spare(leverage_of(design, posterior, chunk, working) / units)
+            # Where nothing else predicts a row, the mean stands in, so that the row still counts.
+            errors = working.response - np.where(np.isnan(left), self.solver.centre, fitted)
+            squares = working.weights * errors**2 + (
+                0 if working.scatter is None else working.scatter
+            )
+            return float((squares / np.nan_to_num(left, nan=1) ** 2).sum())
 
-    def solve(self, response: Array) -> Array:
-        """The coefficients for another response."""
-        moment = self.design.transposed_times(self.working.precision_times(response))
-        return self.posterior.times(moment[:, None])[:, 0].copy()
+        return self.problem.rows.reduce(left_out, design.chunk_rows)
 
-    def predict(self, query: Query, response: Array | None = None) -> Array:
-        if response is None:
-            return self.evaluate(query, self.coefficients)
-        centre = response.mean() if self.carries_constant and query.part is None else 0.0
-        values = self.evaluate(query, self.solve(response - centre))
-        return values + centre if query.is_value else values
+    @one_blas_thread
+    def choose(
+        self,
+        reduced: Reduced,
+        criterion: Criterion,
+        previous: Choice | None,
+        is_global: bool = False,
+    ) -> Choice:
+        if all(setting.held is not None for setting in self._settings):
+            return Choice.held(self._settings)
+        start = None if previous is None or is_global else self._lams(previous)
+        return Search(self._objective(reduced, criterion), self._settings).run(start)
 
-    def evaluate(self, query: Query, coefficients: Array) -> Array:
-        values, centring = self.design.times(query, coefficients), self.centring(query)
-        return values if centring is None else values - centring @ coefficients
+    @one_blas_thread
+    def smoother(
+        self, reduced: Reduced, choice: Choice, like: Smoother | None = None
+    ) -> PenalisedSmoother:
+        try:
+            solution = reduced.system.solve(self._lams(choice))
+        except np.linalg.LinAlgError:
+            raise ValueError(f"the data cannot tell the terms of {self._terms} apart") from None
+        return PenalisedSmoother(
+            self.problem, self.design, solution, reduced.working_at, self.solver
+        )
 
-    def _covariance(self, noise: Noise) -> tuple[float, Covariance]:
-        """A scale, and the matrix that it multiplies."""
-        if noise.variances is None and noise.bayesian:
-            return noise.scale, self.posterior
-        if noise not in self._sandwiches:
-            weights, prior = self.working.weights, noise.scale * noise.bayesian
-            variances = noise.scale / weights if noise.variances is None else noise.variances
-            self._sandwiches[noise] = self._sandwich(weights * (weights * variances - prior), prior)
-        return 1.0, self._sandwiches[noise]
+    @one_blas_thread
+    def restricted(self, reduced: Reduced, criterion: Criterion, choice: Choice) -> float:
+        return self._objective(reduced, criterion).restricted(self._lams(choice))
 
-    def variance(self, query: Query, noise: Noise) -> Array:
-        scale, covariance = self._covariance(noise)
-        variances = self.design.each_row(query, covariance.of_rows)
-        if (centring := self.centring(query)) is not None:
-            shared = covariance.times(centring[:, None])[:, 0].copy()
-            variances += centring @ shared - 2 * self.design.times(query, shared)
-        return scale * np.maximum(variances, 0)
+    def metric(self, reduced: Reduced, move: Array) -> Array:
+        return reduced.system.gram @ move
 
-    def dense_rows(self, query: Query) -> Array:
-        rows, centring = self.design.rows(query).to_dense(self.design.width), self.centring(query)
-        return rows if centring is None else rows - centring
-
-    def _blocks(self, query: Query) -> list[slice]:
-        return chunks(query.count, max(1, 4_000_000 // self.design.width))
-
-    def covariance(self, query: Query, noise: Noise) -> Array:
-        scale, covariance = self._covariance(noise)
-        sparse = self.design.rows(query).to_sparse(self.design.width)
-        centring, columns = self.centring(query), []
-        for block in self._blocks(query):
-            solved = covariance.times(self.dense_rows(query.take(block)).T)
-            columns.append(sparse @ solved - (0 if centring is None else centring @ solved))
-        return scale * np.hstack(columns)
-
-    def coefficient_covariance(self, combinations: Array, noise: Noise) -> Array:
-        scale, covariance = self._covariance(noise)
-        return scale * combinations @ covariance.times(combinations.T)
-
-    def rows(self, query: Query) -> Array:
-        rows = np.empty((query.count, len(self.working.weights)))
-        for block in self._blocks(query):
-            solved = self.posterior.times(self.dense_rows(query.take(block)).T)
-            for i, coefficients in enumerate(np.ascontiguousarray(solved.T), block.start):
-                values = self.design.times(self.design.training, coefficients)
-                rows[i] = self.working.precision_times(values)
-        return rows
-
-    def transposed(self, loads: Array) -> Array:
-        solved = self.posterior.times(self.design.transposed_times(loads)[:, None])[:, 0].copy()
-        return self.working.precision_times(self.design.times(self.design.training, solved))
+    def step(self, reduced: Reduced, smoother: Smoother, position: Array) -> Step:
+        system, move = reduced.system, smoother.position - position
+        allowance = -2 * dot(move, system.score(smoother.position))
+        return Step(dot(move, system.gram @ move), allowance, self._rounding(system))

@@ -1,65 +1,37 @@
-"""A model's data as arrays, and the weighted least-squares problems that fitting it comes to."""
+"""A model to be fitted: its rows, its terms and its likelihood."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from npreg.arrays import Array, Columns
-from npreg.caching import cached_property
-from npreg.parallel import dot
+from npreg.arrays import Array
+from npreg.data.chunk import Working
+from npreg.data.source import RowSource
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.likelihoods.likelihood import Likelihood
 from npreg.terms.options import LocalOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
 
 
-class Whitening(NamedTuple):
-    """Row i becomes ``own[i]`` times itself plus ``lag[i]`` times row ``previous[i]``."""
-
-    previous: Array
-    own: Array
-    lag: Array
-
-
-class Timeline(NamedTuple):
-    """The rows in order of time, and the whole steps from each to the next; inf between series."""
-
-    order: Array
-    steps: Array
-    name: str
-
-    def whitening(self, rho: float, weights: Array) -> Whitening:
-        previous, correlation = np.zeros(len(weights), np.intp), np.zeros(len(weights))
-        previous[self.order[1:]], correlation[self.order[1:]] = self.order[:-1], rho**self.steps
-        innovation, root = np.sqrt(1 - correlation**2), np.sqrt(weights)
-        return Whitening(previous, root / innovation, -correlation * root[previous] / innovation)
-
-
 class Validation(NamedTuple):
     query: Query
     y: Array  # less any offset
-    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    columns: Columns
-    y: Array
-    weights: Array
-    offset: Array | None
+    """One linear predictor. A likelihood with several has a problem for each, on the same rows."""
+
+    rows: RowSource
     parametric: ParametricPart
     smooths: tuple[Smooth[Any], ...]
-    family: Any = None  # a statsmodels family; None for Gaussian with the identity link
-    estimates_alpha: bool = False  # of a negative binomial family
-    timeline: Timeline | None = None  # given for AR(1) errors
-    rho: float | None = None  # None, with a timeline, to estimate it
+    likelihood: Likelihood
     validation: Validation | None = None
-
-    @cached_property
-    def query(self) -> Query:
-        return Query(self.columns, len(self.y), is_training=True)
+    predictor: int = 0
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:
@@ -70,49 +42,30 @@ class Problem:
         return [term for term in self.smooths if isinstance(term.options, LocalOptions)]
 
     @property
+    def is_lone(self) -> bool:
+        """Whether there is one smooth, which can carry the intercept, and nothing else."""
+        return len(self.smooths) == 1 and self.parametric.is_constant
+
+    @property
     def robust_passes(self) -> int:
         return max((term.options.robust for term in self.locals), default=0)
 
-    def less_offset(self, values: Array) -> Array:
-        return values if self.offset is None else values - self.offset
+    @property
+    def known_scale(self) -> float | None:
+        likelihood = self.likelihood
+        return likelihood.scales[self.predictor] if self.predictor else likelihood.known_scale
 
-    def plus_offset(self, values: Array) -> Array:
-        return values if self.offset is None else values + self.offset
+    @property
+    def centre(self) -> float:
+        """About the mean of the working response. Sums of squares are taken about it."""
+        survey = self.rows.survey
+        centre = float(self.likelihood.link(np.array([survey.mean]))[0]) - survey.mean_offset
+        return centre if np.isfinite(centre) and not self.predictor else 0.0
 
-    def working(self, weights: Array, response: Array) -> Working:
-        if self.timeline is None or self.rho is None:
-            return Working(weights, response)
-        return Working(weights, response, self.timeline.whitening(self.rho, weights))
+    def with_smooths(self, changed: dict[str, Smooth[Any]]) -> Problem:
+        return replace(self, smooths=tuple(changed.get(t.label, t) for t in self.smooths))
 
-
-@dataclass(frozen=True, eq=False)
-class Working:
-    """A response to smooth, and the precision of its noise up to a common scale."""
-
-    weights: Array
-    response: Array
-    whitening: Whitening | None = None  # includes the weights
-    weight_slopes: Array | None = None  # how each weight moves with its linear predictor
-
-    @cached_property
-    def total_weight(self) -> float:
-        return float(self.weights.sum())
-
-    @cached_property
-    def mean(self) -> float:
-        return dot(self.weights, self.response) / self.total_weight
-
-    def whiten(self, values: Array) -> Array:
-        if self.whitening is None:
-            return np.sqrt(self.weights) * values
-        previous, own, lag = self.whitening
-        return own * values + lag * values[previous]
-
-    def precision_times(self, values: Array) -> Array:
-        if self.whitening is None:
-            return self.weights * values
-        (previous, own, lag), white = self.whitening, self.whiten(values)
-        return own * white + np.bincount(previous, lag * white, len(values))
-
-    def sum_of_squares(self, values: Array) -> float:
-        return dot(values, self.precision_times(values))
+    def working_model(self, working: Working) -> Problem:
+        """The same terms, as a linear model of a working response."""
+        rows = self.rows.replaced(y=working.response, weights=working.weights, offset=None)
+        return Problem(rows, self.parametric, self.smooths, Gaussian(given_scale=self.known_scale))

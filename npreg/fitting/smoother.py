@@ -1,21 +1,26 @@
-"""The protocol that every fit follows: a linear smoother at fixed smoothing parameters."""
+"""What every fit is at its chosen smoothing: a linear smoother of a working response."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.fitting.criteria import Criterion
-from npreg.fitting.problem import Problem, Working
-from npreg.fitting.search import Choice
+from npreg.caching import cached_property
+from npreg.data.chunk import Chunk, Working
+from npreg.linalg.covariance import Matrix
+from npreg.linalg.solver import Freedom
+from npreg.local.smoother import LocalSmoother
 from npreg.terms.query import Query
 
 if TYPE_CHECKING:
-    from npreg.fitting.penalised import PenalisedSmoother
+    from npreg.fitting.penalised_smoother import PenalisedSmoother
+
+#: A row whose leverage is this near to 1 is fitted by itself alone.
+_ALONE = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,18 +30,27 @@ class Noise:
     scale: float = 1.0
     variances: Array | None = None  # of each row, in place of scale / weight
     bayesian: bool = True  # count the prior's expected squared bias, for splines
+    meat: Matrix | None = None  # X'W diag(variances) W X, if it is known already
 
 
-class Freedom(NamedTuple):
-    edf: float  # tr S
-    reference: float  # tr(2S - SS), which tests use
+def spare(leverage: Array) -> Array:
+    """1 - leverage; NaN for a row that nothing else predicts."""
+    return np.where(leverage < 1 - _ALONE, 1 - leverage, np.nan)
 
 
 class Smoother(ABC):
-    """On the scale of the working response. Costly values are computed on first use."""
+    """Costly values are computed on first use."""
 
-    working: Working
     converged = True
+
+    @cached_property
+    def working(self) -> Working:
+        raise NotImplementedError
+
+    @cached_property
+    def block(self) -> PenalisedSmoother | None:
+        """The parametric and spline terms, fitted to their partial residuals."""
+        return None
 
     @property
     @abstractmethod
@@ -56,8 +70,9 @@ class Smoother(ABC):
         """tr(2S - S'S), in the metric of the weights: what the fit takes from the rss."""
 
     @property
-    @abstractmethod
-    def df_resid(self) -> float: ...
+    def spent_df(self) -> float:
+        """What the scale's estimate loses: tr S for splines, and tr(2S - S'S) with a local term."""
+        return self.edf
 
     @property
     @abstractmethod
@@ -75,7 +90,7 @@ class Smoother(ABC):
     def covariance(self, query: Query, noise: Noise) -> Array: ...
 
     @abstractmethod
-    def rows(self, query: Query) -> Array:
+    def matrix(self, query: Query) -> Array:
         """The rows of the smoother matrix at the query."""
 
     @abstractmethod
@@ -83,21 +98,35 @@ class Smoother(ABC):
         """S' times a vector."""
 
     @property
+    def position(self) -> Array:
+        """What an iteration moves: the coefficients, or else the fitted values."""
+        return self.fitted
+
+    def at(self, chunk: Chunk) -> Array:
+        """The fitted values of some of the rows."""
+        return chunk.own(self.fitted)
+
+    @property
+    def quick_leverage(self) -> Array:
+        """`leverage`, by a route cheap enough for every iteration."""
+        return self.leverage
+
+    @property
+    def local_fits(self) -> dict[str, LocalSmoother]:
+        """By the label of each local term."""
+        return {}
+
+    @property
     def test_freedom(self) -> dict[str, Freedom]:
         """`curves`, by a route cheap enough to compare many fits."""
         return self.curves
-
-    @property
-    def block(self) -> PenalisedSmoother | None:
-        """The parametric and spline terms, fitted to their partial residuals."""
-        return None
 
     def coefficient_covariance(self, combinations: Array, noise: Noise) -> Array:
         """The covariance of ``combinations @ block.coefficients``."""
         return np.empty((0, 0))
 
-    def lowered(self, query: Query) -> list[str]:
-        """The local terms that had to lower their degree somewhere in the query."""
+    def lowered(self, query: Query | None = None) -> list[str]:
+        """The local terms that had to lower their degree somewhere in the query, or in the fit."""
         return []
 
     @property
@@ -105,39 +134,6 @@ class Smoother(ABC):
         """A plain description of each approximation in use."""
         return []
 
-    def leave_one_out(self) -> Array:
-        """Residuals of the working response from the fits that omit each row."""
-        spare = 1 - self.leverage
-        return (self.working.response - self.fitted) / np.where(spare > 1e-10, spare, np.nan)
-
-    def prediction_error(self, criterion: Criterion) -> float:
-        """The sum of squares that the criteria cv and validation judge a fit by."""
-        if criterion.validation is None:
-            errors, weights = self.leave_one_out(), self.working.weights
-            responses = self.working.response
-        else:
-            query, responses, weights = criterion.validation
-            errors = responses - self.predict(query)
-        # Where no prediction can be made, the mean stands in, so that such rows still count.
-        errors = np.where(np.isnan(errors), responses - self.working.mean, errors)
-        return float((weights * errors**2).sum())
-
-
-class Fitter(Protocol):
-    """A model whose knots are placed, ready for any working response."""
-
-    def choose(
-        self, working: Working, criterion: Criterion, previous: Choice | None = None
-    ) -> Choice:
-        """Search globally, or from a previous choice if there is one."""
-
-    def smoother(self, working: Working, choice: Choice, like: Smoother | None = None) -> Smoother:
-        """The fit at a choice. It may reuse the approximation of a smoother that it is `like`."""
-
-
-class Outcome(NamedTuple):
-    problem: Problem  # with rho and the family's alpha filled in
-    choice: Choice
-    smoother: Smoother
-    converged: bool = True
-    separated: bool = False
+    def leave_one_out(self, counts: Array | float) -> Array:
+        """Residuals of the working response, from the fits that omit one observation each."""
+        return (self.working.response - self.fitted) / spare(self.leverage / counts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,15 @@ from patsy import EvalEnvironment, PatsyError
 
 from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
+from npreg.data.chunk import Chunk
+from npreg.data.series import Timeline
 from npreg.errors import LevelWarning, warn
 from npreg.formula.coding import Coding
 from npreg.formula.contrasts import build_parametric
 from npreg.formula.expression import Expression, column_reader, evaluate_option
+from npreg.formula.overlap import with_level_effects, without_overlap
 from npreg.formula.probes import learn_checks
-from npreg.formula.recipe import NewRows, Recipe, per_row, refuse_infinite
+from npreg.formula.recipe import NewRows, Recipe, log_exposure, per_row, refuse_infinite
 from npreg.formula.syntax import CONSTRUCTORS, FormulaError, SmoothCall, Syntax, parse
 from npreg.formula.table import Table
 from npreg.formula.values import (
@@ -51,6 +55,20 @@ class Frame:
     parametric: ParametricPart
     smooths: tuple[Smooth[Any], ...]
     modelled_level: Any = None  # of a boolean or two-level response
+    log_exposure: Array | None = None
+    frequencies: Array | None = None
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a fit that was saved without them."""
+        return len(self.y) > 0
+
+    def chunk(self, timeline: Timeline | None = None) -> Chunk:
+        factors = [values for values in (self.weights, self.frequencies) if values is not None]
+        shifts = [values for values in (self.offset, self.log_exposure) if values is not None]
+        weights = reduce(np.multiply, factors) if factors else np.ones(len(self.y))
+        offset = reduce(np.add, shifts) if shifts else None
+        return Chunk(self.columns, self.y, weights, offset, self.frequencies, timeline)
 
     @cached_property
     def term_keys(self) -> dict[str, tuple[str, ...]]:
@@ -63,14 +81,10 @@ class Frame:
     def predictor_keys(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(key for keys in self.term_keys.values() for key in keys))
 
-    def bounds(self, key: str) -> tuple[float, float]:
-        if key not in self._bounds:
-            self._bounds[key] = self.columns[key].min(), self.columns[key].max()
-        return self._bounds[key]
-
-    @cached_property
-    def _bounds(self) -> dict[str, tuple[float, float]]:
-        return {}
+    @property
+    def sources(self) -> list[str]:
+        expressions = (self.recipe.expressions[key] for key in self.predictor_keys)
+        return list(dict.fromkeys(name for found in expressions for name in found.columns))
 
     def complete_rows(self, data: Any) -> NewRows:
         """The rows of a validation sample that have every value, and no weight of 0."""
@@ -111,6 +125,8 @@ def build_frame(
     *,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    frequencies: Any = None,
     subset: Any = None,
     missing: str = "drop",
     two_levels: bool = False,
@@ -120,13 +136,15 @@ def build_frame(
     syntax = parse(formula)
     reader = _Reader(syntax, table, scope, two_levels)
     wanted = _subset_mask(subset, table, scope)
-    extras = {
-        what: Values("number", per_row(given, what, table))
-        for what, given in [("weights", weights), ("offset", offset)]
-        if given is not None
+    given = {
+        "weights": weights,
+        "offset": offset,
+        "exposure": exposure,
+        "freq_weights": frequencies,
     }
-    if "weights" in extras:
-        wanted = _without_zero_weights(extras["weights"].data, wanted, table)
+    extras = {k: Values("number", per_row(v, k, table)) for k, v in given.items() if v is not None}
+    for what in extras.keys() & {"weights", "freq_weights"}:
+        wanted = _without_zeros(extras[what].data, what, wanted, table)
     values = reader.evaluate(wanted)
     named = [*values.items(), *extras.items()]
     rows = _usable_rows(named, wanted, missing, reader)
@@ -147,7 +165,14 @@ def build_frame(
     columns = {key: codings[key].encode(value, key, table) for key, value in values.items()}
     y = _response(syntax.response, columns[syntax.response], codings[syntax.response])
     contrasts = {key: value.factor.contrast for key, value in values.items() if value.factor}
-    names = (given if isinstance(given, str) else None for given in (weights, offset))
+    names = (name if isinstance(name, str) else None for name in (weights, offset, exposure))
+    by_row = {what: value.data for what, value in extras.items()}
+    if exposure is not None:
+        by_row["exposure"] = log_exposure(by_row["exposure"], table, rows)
+    if frequencies is not None and (broken := by_row["freq_weights"] % 1 > 0).any():
+        where = table.row_name(np.argmax(broken) if rows is None else rows[np.argmax(broken)])
+        raise ValueError(f"freq_weights must be whole numbers, but is not in {where}; see weights=")
+    terms = with_level_effects(syntax.parametric, smooths, columns)
     return Frame(
         Recipe(formula, syntax.response, reader.expressions, codings, *names),
         table.index if rows is None else table.index[rows],
@@ -155,13 +180,15 @@ def build_frame(
         rows,
         columns,
         y,
-        extras["weights"].data if "weights" in extras else None,
-        extras["offset"].data if "offset" in extras else None,
-        build_parametric(syntax.parametric, columns, codings, contrasts),
-        smooths,
+        by_row.get("weights"),
+        by_row.get("offset"),
+        build_parametric(terms, columns, codings, contrasts),
+        without_overlap(smooths, codings, columns),
         codings[syntax.response].levels[1]
         if codings[syntax.response].levels
         else reader.modelled_level,
+        by_row.get("exposure"),
+        by_row.get("freq_weights"),
     )
 
 
@@ -262,12 +289,12 @@ def _subset_mask(subset: Any, table: Table, scope: Mapping[str, Any]) -> Array |
     return table.index.isin(labels)
 
 
-def _without_zero_weights(weights: Array, wanted: Array | None, table: Table) -> Array | None:
+def _without_zeros(weights: Array, what: str, wanted: Array | None, table: Table) -> Array | None:
     if table.count and weights.min() > 0:
         return wanted
     wanted = np.ones(table.count, bool) if wanted is None else wanted
     if (negative := wanted & (weights < 0)).any():
-        raise ValueError(f"weights must not be negative, as in {table.first_row(negative)}")
+        raise ValueError(f"{what} must not be negative, as in {table.first_row(negative)}")
     return wanted & (weights != 0)
 
 

@@ -44,6 +44,16 @@ def per_row(given: Any, what: str, table: Table) -> Array:
     return values.data
 
 
+def log_exposure(exposure: Array, table: Table, rows: Array | None = None) -> Array:
+    if (exposure <= 0).any():
+        first = np.argmax(exposure <= 0)
+        raise ValueError(
+            f"exposure must be above 0, but is {exposure[first]:g} in "
+            f"{table.row_name(first if rows is None else rows[first])}"
+        )
+    return np.log(exposure)
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     formula: str
@@ -52,6 +62,7 @@ class Recipe:
     codings: Mapping[str, Coding]
     weights_column: str | None
     offset_column: str | None
+    exposure_column: str | None = None
 
     def apply(self, data: Any, keys: Iterable[str]) -> NewRows:
         """Only `data` is read. A column named by an expression's own text stands for its value."""

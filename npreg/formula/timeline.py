@@ -1,66 +1,118 @@
 """The order in time of a model's rows, for AR(1) errors and the test of autocorrelation."""
 
+from __future__ import annotations
+
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
-from npreg.fitting.problem import Timeline
+from npreg.data.series import Timeline
+from npreg.formula.coding import Coding
 from npreg.formula.frame import Frame
+from npreg.formula.table import Table
+from npreg.formula.values import as_numbers, read
+
+#: Gaps this near to whole steps are whole, as months and the days on which clocks change are.
+_UNEVEN = 0.15
+
+#: Ties among this many first rows spare a sort of them all.
+_FIRST_ROWS = 5000
 
 
-def time_order(frame: Frame, strict: bool = False) -> Timeline:
-    """Time is a predictor of dates or durations, an index of dates, or a smooth's predictor on an
-    even grid. Where it repeats, the model's factors may split the rows into separate series.
+def evident_order(frame: Frame, groups: Array | None = None) -> Timeline | None:
+    """The order that is beyond doubt, if any is.
 
-    Failing those, the rows stand in time order. With `strict`, dates that deny it are an error.
+    Time is every predictor of dates or durations, and an index of dates; failing those, every
+    predictor on an even grid. It must not repeat within a group, and all must give the same order.
     """
     kinds = {key: frame.recipe.codings[key].kind for key in frame.predictor_keys}
     dates = {key: frame.columns[key] for key in kinds if kinds[key] in ("date", "duration")}
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and not frame.index.hasnans:
         dates["the index"] = (frame.index.asi8 - frame.index.asi8.min()).astype(float)
-    grids = {
-        t.keys[0]: frame.columns[t.keys[0]] for t in frame.smooths if len(t.options.predictors) == 1
-    }
-    factors = {key: frame.columns[key] for key in kinds if kinds[key] == "category"}
-    for name, times in (dates | grids).items():
-        for groups in ({}, factors) if factors else ({},):
-            if (found := _series(times, list(groups.values()), name in dates)) is not None:
-                return Timeline(*found, f"{name} within {', '.join(groups)}" if groups else name)
-    count = len(frame.y)
-    steps = np.ones(count - 1)
-    for name, times in list(dates.items())[:1]:
-        # Series that stand one after another begin anew where time goes back.
-        gaps = np.diff(times)
-        steps[gaps < 0] = np.inf
-        if strict and (gaps > 0).mean() < 0.8:
+    found = [_series(times, groups, name) for name, times in dates.items()]
+    if not dates:
+        lines = (key for key in kinds if kinds[key] == "number" and frame.columns[key].ndim == 1)
+        grids = (_series(frame.columns[key], groups, key, must_be_even=True) for key in lines)
+        found = [*filter(None, grids)]
+    first = next(iter(found), None)
+    is_agreed = first and all(t and np.array_equal(t.order, first.order) for t in found)
+    return first if is_agreed else None
+
+
+def time_order(frame: Frame, table: Table | None, time: Any, groups: Any) -> Timeline:
+    """`time` and `groups` are names of columns, or one value for each row of the data."""
+    codes, within = None, ""
+    if groups is not None:
+        is_list = isinstance(groups, list) and all(isinstance(name, str) for name in groups)
+        parts = groups if is_list and len(groups) != frame.rows_given else [groups]
+        lines = np.array([_column(frame, table, part, "groups") for part in parts])
+        codes = np.unique(lines, axis=1, return_inverse=True)[1].ravel()
+        within = f" within {', '.join(p if isinstance(p, str) else 'groups' for p in parts)}"
+    if time is None:
+        if (timeline := evident_order(frame, codes)) is None:
             raise ValueError(
-                f"ar1= needs an order in time, but {name} has repeated values. Add the factor "
-                "that tells the series apart to the formula, or sort the rows by series and then "
-                "by time"
+                "ar1= needs the order of the rows in time, and the model leaves that in doubt. "
+                "Name the column of times with time=, and any that tell several series apart "
+                "with groups=. For one series that stands in order, give time=range(len(data))"
             )
-    return Timeline(np.arange(count), steps, "the rows")
+    else:
+        name = time if isinstance(time, str) else "the times given"
+        if (timeline := _series(_column(frame, table, time, "time"), codes, name)) is None:
+            raise ValueError(
+                f"ar1= needs several rows in a series, each at a time of its own, which is not so "
+                f"of {name}{within}. Name the columns that tell the series apart with groups="
+            )
+    return timeline._replace(name=timeline.name + within)
 
 
-def _series(times: Array, groups: list[Array], is_dated: bool) -> tuple[Array, Array] | None:
-    """The order and the steps, if the times are distinct in each group, and dated or regular."""
-    sample = slice(None, 5000)  # ties among the first rows spare a sort of them all
-    if len(times) > 5000 and _series(times[sample], [g[sample] for g in groups], True) is None:
+def _column(frame: Frame, table: Table | None, given: Any, what: str) -> Array:
+    """As numbers, on the rows of the model."""
+    name = given if isinstance(given, str) else what
+    if table is None:
+        raise ValueError(
+            f"a loaded or copied model has only its own columns; make a new one for {what}="
+        )
+    if isinstance(given, str):
+        if given not in table and given not in table.index.names:
+            raise ValueError(f"the data have no column {given!r}, named as {what}")
+        given = table[given] if given in table else table.index.get_level_values(given)
+    values = read(table.as_column(given, name), name, table)
+    if what == "time" and not values.is_ordered:
+        values = as_numbers(values, name, table)
+    rows = np.arange(table.count) if frame.positions is None else frame.positions
+    if (missing := (values := values.take(rows)).missing()).any():
+        raise ValueError(
+            f"{name} is missing in {table.row_name(rows[missing][0])}, which the model uses"
+        )
+    if values.kind == "category":
+        return values.data.astype(float)
+    return Coding.learn(values).encode(values, name, table)
+
+
+def _series(
+    times: Array, groups: Array | None, name: str, must_be_even: bool = False
+) -> Timeline | None:
+    """A step is the median gap. None if a time repeats within a group, or no group has two rows."""
+    if groups is None:
+        if len(np.unique(times[:_FIRST_ROWS])) < len(times[:_FIRST_ROWS]):
+            return None
+        if must_be_even and _whole_steps(np.diff(np.sort(times))) is None:
+            return None
+    order = np.argsort(times) if groups is None else np.lexsort([times, groups])
+    continues = np.full(len(times) - 1, True) if groups is None else np.diff(groups[order]) == 0
+    gaps = np.diff(times[order])[continues]
+    whole, steps = _whole_steps(gaps), np.full(len(continues), np.inf)
+    if not len(gaps) or gaps.min() <= 0 or (must_be_even and whole is None):
         return None
-    if not is_dated and not _is_regular(np.diff(np.unique(times))):
-        return None
-    order = np.lexsort([times, *groups]) if groups else np.argsort(times)
-    gaps = np.diff(times[order])
-    continues = np.ones(len(gaps), bool)
-    for group in groups:
-        continues &= np.diff(group[order]) == 0
-    within = gaps[continues]
-    if not len(within) or within.min() <= 0:
-        return None
-    return order, np.where(continues, np.maximum(np.round(gaps / np.median(within)), 1), np.inf)
+    steps[continues] = gaps / np.median(gaps) if whole is None else whole
+    return Timeline(order, steps, name)
 
 
-def _is_regular(gaps: Array) -> bool:
-    if not len(gaps):
-        return False
-    steps = gaps / np.median(gaps)
-    return bool(np.abs(steps - np.maximum(np.round(steps), 1)).max() < 0.15)
+def _whole_steps(gaps: Array) -> Array | None:
+    if not len(gaps) or gaps.min() <= 0:
+        return None
+    steps = gaps / np.quantile(gaps, 0.5, method="lower")
+    whole = np.maximum(np.round(steps), 1)
+    return whole if (np.abs(steps - whole) < _UNEVEN * np.sqrt(whole)).all() else None

@@ -1,252 +1,256 @@
-"""Penalised least squares with one banded penalty, at O(K) for each lambda.
+"""The banded solver: one block whose rows and penalties span few columns, at O(K) a lambda.
 
-The stacked rows [A; sqrt(lambda) D] are factored by square-root-free Givens rotations (Gentleman
-1973), because a Cholesky factor of A'A + lambda D'D loses the data as lambda and K grow. Several
-lambdas share a sweep, as the last axis of each array, which fills the vector registers.
+The stacked rows [X; sqrt(lambda) R] are factored by rotations, because a Cholesky factor of
+X'X + lambda R'R loses the data as lambda and K grow.
 """
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.linalg import givens
+from npreg.linalg.covariance import WORK_ENTRIES, Band, Covariance
 from npreg.linalg.inverse import inverse_band
 from npreg.linalg.rows import Rows
-from npreg.parallel import chunks, compiled, map_threads
+from npreg.linalg.solver import Freedom, Measures, Solver, System, Wanted
+from npreg.linalg.spaces import Block
+from npreg.parallel import chunks, map_threads
 
-#: lambda = 0 is taken as a limit: this much penalty picks the smoothest least-squares fit.
-VANISHING_PENALTY = 1e-11
-_KNOTS_A_SWEEP = 4_000_000
+#: Lambda = 0 stands for this share of the first lambda that matters. Less would be rounding.
+_VANISHING = 1e-11
+
+#: From this many coefficients on, a sweep is worth two threads.
+_THREADED_SIZE = 2000
+
+#: The step in log lambda for differences of the inverse, whose error is then about 1e-5.
+_STEP = 0.01
 
 
-class BandedFits(NamedTuple):
-    """Fits at several lambdas. The factor is R = diag(sqrt(pivots)) U, with U unit triangular."""
+class BandedSolver(Solver):
+    def __init__(
+        self, blocks: Sequence[Block], centre: float, slots: int, reach: int, has_intercept: bool
+    ) -> None:
+        """A row has `slots` neighbouring columns, or `reach` more once it has been whitened. The
+        curve carries the intercept, so that the system stays banded."""
+        (self.block,), space = blocks, blocks[0].space
+        super().__init__(blocks, 0.0 if space.constant is None else centre)
+        self.size, self.reach, self.slots = len(space.null_space), reach, slots + reach
+        self.is_split = has_intercept and space.constant is not None
+        depth = max(len(root.values) for root in space.roots)
+        self.width = max(self.slots, depth)
+        parts = [
+            (root.columns[0], root.values, np.full(root.values.shape[1], self.lambdas.index(name)))
+            for root, name in zip(space.roots, self.block.lambdas)
+        ]
+        self.roots: Sequence[Array] = parts[0]
+        if len(parts) > 1:
+            padded = [(f, np.pad(v, ((0, depth - len(v)), (0, 0))), j) for f, v, j in parts]
+            joined = [np.hstack(column) for column in zip(*padded)]
+            self.roots = [column.take(joined[0].argsort(), axis=-1) for column in joined]
 
-    factor: Array  # [row, 0] is the pivot, [row, k] is U[row, row + k]
+    def _no_rows(self) -> Array:
+        return np.zeros((self.size - self.slots + 1, self.slots + 1, self.slots + 1))
+
+    def summarise(self, rows: Rows, weights: Array, response: Array) -> Array:
+        if self.reach or len(rows.values) > self.slots:
+            rows = rows.contiguous(self.slots, self.size)
+        grams, first, slots = self._no_rows(), rows.columns[0], (0,) * self.slots
+        givens.accumulate(first, rows.values, weights, response, self.centre, slots, grams)
+        return grams
+
+    def gram(self, summary: Array) -> Band:
+        upper = np.zeros((self.size, self.width))
+        for slot in range(self.slots):
+            upper[slot : slot + len(summary), : self.slots - slot] += summary[:, slot, slot:-1]
+        return Band(upper)
+
+    def system(self, summary: Array, plain: Array | None = None) -> BandedSystem:
+        if self.vanishing is None:
+            self._plain = summary if plain is None else plain
+        return BandedSystem(self, summary)
+
+    def mean_row(self) -> Array:
+        sums = self.gram(self._plain) @ np.ones(self.size)
+        return sums / sums.sum()
+
+    @cached_property
+    def _pinned(self) -> tuple[_Stack, float]:
+        """Rows P that pin the null space N: log|S| is then log|S + P'P| - 2 log|P N|."""
+        null = self.block.space.null_space
+        if null.size:
+            null = np.hstack([null[:, :1], np.linalg.qr(null)[0][:, 1:]])
+        pins, grams = np.linspace(0, self.size - 1, null.shape[1]).astype(int), self._no_rows()
+        intervals = np.minimum(pins, len(grams) - 1)
+        grams[intervals, pins - intervals, pins - intervals] = 1
+        return _Stack(self, grams), 2 * np.linalg.slogdet(null[pins])[1]
+
+    def _log_det(self, lams: Array) -> Array:
+        stack, pinned = self._pinned
+        return np.log(stack.factor(lams)[0][: self.size, 0]).sum(axis=0) - pinned
+
+    @cached_property
+    def _unit_log_det(self) -> Array:
+        return self._log_det(np.ones((1, 1)))
+
+    def log_det(self, lams: Array) -> Array:
+        """log|S| over the penalised directions, at each row of `lams`."""
+        if len(self.lambdas) > 1:
+            return self._log_det(lams)
+        rank = self.size - self.block.space.null_space.shape[1]
+        return self._unit_log_det + rank * np.log(lams[:, 0])
+
+
+class _Sweep(NamedTuple):
+    """Fits at several sets of lambdas, which are the last axis."""
+
+    factor: Array
     coefficients: Array
-    inverse: Array  # [row, k] is entry (row, row + k) of the inverse of R'R
+    inverse: Array  # [row, k] is entry (row, row + k)
     rss: Array
     penalised_rss: Array
-    edf: Array
 
 
-def interval_grams(rows: Rows, weights: Array, response: Array, centre: float, size: int) -> Array:
-    """[Z y]'W[Z y] of the rows in each knot interval (upper triangles), with y centred."""
-    slots = len(rows.values)
-    grams = np.zeros((size - slots + 1, slots + 1, slots + 1))
-    _accumulate(rows.columns[0], rows.values, weights, response, centre, (0,) * slots, grams)
-    return grams
+class _Stack:
+    """The data, reduced to a few rows an interval, among the rows of the penalties."""
+
+    def __init__(self, solver: BandedSolver, grams: Array) -> None:
+        self._size, self._width = solver.size, solver.width
+        *self._rows, self._unexplained = givens.stack_rows(grams, *solver.roots)
+
+    def factor(self, lams: Array) -> tuple[Array, Array, Array]:
+        shape = (self._size + self._width, self._width, len(lams))
+        factor, rotated = np.zeros(shape), np.zeros((shape[0], shape[2]))
+        penalised_rss = np.full(len(lams), self._unexplained)
+        givens.rotate(*self._rows, np.ascontiguousarray(lams.T), factor, rotated, penalised_rss)
+        return factor, rotated, penalised_rss
+
+    def sweep(self, lams: Array) -> _Sweep:
+        factor, coefficients, penalised_rss = self.factor(lams)
+        rss = np.full(len(lams), self._unexplained)
+        givens.back_substitute(factor, coefficients)
+        givens.add_residuals(*self._rows, coefficients, rss)
+        factor = factor[: self._size]
+        return _Sweep(factor, coefficients[: self._size], inverse_band(factor), rss, penalised_rss)
 
 
-def gram_band(grams: Array, width: int) -> Array:
-    """The upper band of Z'WZ from the interval grams."""
-    intervals, slots = len(grams), grams.shape[1] - 1
-    band = np.zeros((intervals + slots - 1, width))
-    for slot in range(slots):
-        band[slot : slot + intervals, : slots - slot] += grams[:, slot, slot:slots]
-    return band
+class BandedSystem(System):
+    gram: Band
+    is_batched = True
 
+    def __init__(self, solver: BandedSolver, summary: Array) -> None:
+        moment = np.zeros(solver.size)
+        for slot in range(solver.slots):
+            moment[slot : slot + len(summary)] += summary[:, slot, -1]
+        super().__init__(solver, solver.gram(summary), moment, summary[:, -1, -1].sum(), _VANISHING)
+        self.solver, self._stack = solver, _Stack(solver, summary)
+        self._folded_gram = 2 * self.gram.upper
+        self._folded_gram[:, 0] = self.gram.diagonal()
 
-class BandedSystem:
-    """The data, reduced to interval grams, stacked on the root of the penalty."""
+    def unpenalised(self, is_zero: Array) -> int:
+        return self.solver.size if is_zero.all() else self.solver.block.space.null_space.shape[1]
 
-    def __init__(self, grams: Array, root: Rows) -> None:
-        self.width = max(grams.shape[1] - 1, len(root.values))
-        self.gram = gram_band(grams, self.width)
-        self.size = len(self.gram)
-        self._folded_gram = 2 * self.gram
-        self._folded_gram[:, 0] = self.gram[:, 0]
-        self.total = float(grams[:, -1, -1].sum())
-        self.penalty_diagonal = np.bincount(root.columns.ravel(), root.values.ravel() ** 2)
-        *self._stack, self._unexplained = _stack_rows(grams, root.columns[0], root.values)
-        seen = self.gram[:, 0] > 1e-6 * self.gram[:, 0].max()
-        #: A lambda at which the penalty begins to weigh as much as the data, somewhere.
-        self.onset = float(self.gram[seen, 0].mean() / self.penalty_diagonal.max())
+    def sweep(self, lams: Array) -> _Sweep:
+        return self._stack.sweep(self.bounded(lams))
 
-    def fit(self, lams: Array) -> BandedFits:
-        lams = np.minimum(np.maximum(lams, VANISHING_PENALTY * self.onset), 1e90 * self.onset)
-        shape = (self.size + self.width, self.width, len(lams))
-        factor, coefficients = np.zeros(shape), np.zeros((shape[0], shape[2]))
-        rss, penalised_rss = np.full((2, len(lams)), self._unexplained)
-        _rotate(*self._stack, lams, factor, coefficients, penalised_rss)
-        _back_substitute(factor, coefficients)
-        _add_residuals(*self._stack, coefficients, rss)
-        factor = factor[: self.size]
-        inverse = inverse_band(factor)
-        edf = np.einsum("jk,jkl->l", self._folded_gram, inverse)
-        return BandedFits(factor, coefficients[: self.size], inverse, rss, penalised_rss, edf)
+    def traces(self, bands: Array) -> Array:
+        """tr(X'WX M) for each symmetric M, given as its upper band."""
+        return np.einsum("jk,jk...->...", self._folded_gram, bands)
 
-    def summarise(self, lams: Array, with_determinant: bool = False) -> Array:
-        """Rows of rss, penalised rss, edf and (if asked) log|A'WA + lambda Q|, by lambda."""
+    def measure(self, lams: Array, wanted: Wanted) -> Measures:
+        solver = self.solver
 
         def sweep(lanes: slice) -> Array:
-            fits = self.fit(lams[lanes])
-            logs = np.log(fits.factor[:, 0]).sum(axis=0) if with_determinant else 0 * fits.edf
-            return np.array([fits.rss, fits.penalised_rss, fits.edf, logs])
+            fits = self.sweep(lams[lanes])
+            log_det = linear = 0 * fits.rss
+            if wanted.log_det:
+                log_det = np.log(fits.factor[:, 0]).sum(axis=0)
+                log_det -= solver.log_det(self.bounded(lams[lanes]))
+            if wanted.linear is not None:
+                linear = np.einsum("j,jl->l", wanted.linear, fits.coefficients + solver.centre)
+            edf = self.traces(fits.inverse)
+            return np.array([fits.rss, fits.penalised_rss, edf, log_det, linear])
 
-        lanes = max(1, _KNOTS_A_SWEEP // self.size)
-        if self.size > 2000:
-            lanes = min(lanes, -(-len(lams) // 2))
-        return np.hstack(list(map_threads(sweep, chunks(len(lams), lanes), "choosing lambda")))
+        if solver.size < _THREADED_SIZE:
+            return Measures(*sweep(slice(None)))
+        lanes = chunks(len(lams), min(max(1, WORK_ENTRIES // solver.size), -(-len(lams) // 2)))
+        return Measures(*np.hstack(list(map_threads(sweep, lanes, "choosing lambda"))))
 
-    def aliased(self) -> Array:
-        """The columns that depend on those before them: their pivots vanish with lambda."""
-        pivots = self.fit(VANISHING_PENALTY * self.onset * np.array([1.0, 100.0])).factor[:, 0]
-        return np.flatnonzero(pivots[:, 1] > 10 * pivots[:, 0])
+    def trace(self, lams: Array, label: str) -> float:
+        return float(self.traces(self.sweep(lams[None]).inverse)[0])
+
+    def solve(self, lams: Array) -> BandedSolution:
+        return BandedSolution(self, lams)
+
+    def shrinkage(self, lams: Array) -> Covariance:
+        """V S V is minus the derivative of V in the log of a factor common to all the lambdas."""
+        inverse = self.sweep(lams * np.exp([[-_STEP], [_STEP]])).inverse
+        return Covariance(lambda: Band((inverse[:, :, 0] - inverse[:, :, 1]) / (2 * _STEP)))
+
+    def score(self, coefficients: Array) -> Array:
+        return self.moment - self.gram @ (coefficients - self.solver.centre)
 
 
-def solve(factor: Array, right_sides: Array) -> Array:
-    """(R'R)^-1 times the columns of `right_sides`, for the factor at one lambda."""
+class BandedSolution:
+    def __init__(self, system: BandedSystem, lams: Array) -> None:
+        self._system, self._solver, self._lams = system, system.solver, lams
+        self._fit, self.gram = system.sweep(lams[None]), system.gram
+        self.coefficients = self._fit.coefficients[:, 0] + self._solver.centre
+        self.dropped: dict[str, Array] = {}
+        self.concurvity: dict[str, float] = {}
+
+    @cached_property
+    def band_factor(self) -> Array:
+        band = self._fit.factor[:, :, 0].copy()
+        pivots, band[:, 0] = band[:, :1].copy(), 1
+        return band * np.sqrt(pivots)
+
+    @cached_property
+    def posterior(self) -> Covariance:
+        return banded_posterior(self._fit.inverse[:, :, 0], self.band_factor)
+
+    @cached_property
+    def edf(self) -> float:
+        if not self._lams.any():
+            return float(self._solver.size - len(self.aliased))
+        return float(self._system.traces(self._fit.inverse)[0])
+
+    @cached_property
+    def reference_df(self) -> float:
+        shrinkage = self._system.shrinkage(self._lams).entries
+        assert isinstance(shrinkage, Band)
+        return self.edf + max(float(self._system.traces(shrinkage.upper)), 0.0)
+
+    @property
+    def curves(self) -> dict[str, Freedom]:
+        constant = int(self._solver.is_split)
+        return {
+            self._solver.block.label: Freedom(self.edf - constant, self.reference_df - constant)
+        }
+
+    @cached_property
+    def means(self) -> Array | None:
+        return self._solver.mean_row() if self._solver.is_split else None
+
+    @cached_property
+    def aliased(self) -> list[str]:
+        """Their pivots vanish with lambda: a hundred times the lambda makes over ten times each."""
+        if self._lams.any():
+            return []
+        least = self._system.bounded(self._lams)
+        pivots = self._system.sweep(least * np.array([[1.0], [100.0]])).factor[:, 0]
+        columns = np.flatnonzero(pivots[:, 1] > 10 * pivots[:, 0])
+        return [f"{self._solver.block.label}[{column}]" for column in columns]
+
+
+def banded_posterior(inverse: Array, factor: Array) -> Covariance:
+    """From the upper bands of the inverse itself and of the Cholesky factor."""
     from scipy.linalg import cho_solve_banded
 
-    return cho_solve_banded((cholesky_band(factor).T, True), right_sides, check_finite=False)
-
-
-def cholesky_band(factor: Array) -> Array:
-    """The upper band of the Cholesky factor R."""
-    band = factor.copy()
-    band[:, 0] = 1
-    return band * np.sqrt(factor[:, :1])
-
-
-@compiled
-def _accumulate(
-    first: Array,
-    values: Array,
-    weights: Array,
-    response: Array,
-    centre: float,
-    slots: tuple[int, ...],
-    grams: Array,
-) -> None:
-    last = len(slots)
-    for i in range(len(first)):
-        interval, weight, y = first[i], weights[i], response[i] - centre
-        for a in range(last):
-            weighted = weight * values[a, i]
-            for b in range(a, last):
-                grams[interval, a, b] += weighted * values[b, i]
-            grams[interval, a, last] += weighted * y
-        grams[interval, last, last] += weight * y * y
-
-
-@compiled
-def _stack_rows(
-    grams: Array, root_first: Array, root: Array
-) -> tuple[Array, Array, Array, Array, float]:
-    """Weighted rows in order of their first column; weight -1 marks a row of the penalty.
-
-    Each interval's gram is split by a pivoted LDL', which finds its rank safely.
-    """
-    intervals, slots = grams.shape[0], grams.shape[1] - 1
-    most = intervals * slots + len(root_first)
-    first = np.empty(most, np.int64)
-    rows = np.zeros((most, max(slots, root.shape[0])))
-    weights, targets = np.empty(most), np.zeros(most)
-    work = np.empty((slots + 1, slots + 1))
-    count = penalty_row = 0
-    unexplained = 0.0
-    for column in range(intervals + slots):
-        if column < intervals:
-            trace = 0.0
-            for a in range(slots + 1):
-                for b in range(a, slots + 1):
-                    work[a, b] = work[b, a] = grams[column, a, b]
-                trace += work[a, a] if a < slots else 0.0
-            for _ in range(slots):
-                pivot = 0
-                for a in range(slots):
-                    pivot = a if work[a, a] > work[pivot, pivot] else pivot
-                weight = work[pivot, pivot]
-                if weight <= 2e-14 * trace:
-                    break
-                first[count], weights[count] = column, weight
-                targets[count] = work[pivot, slots] / weight
-                for a in range(slots):
-                    rows[count, a] = work[pivot, a] / weight
-                for a in range(slots + 1):
-                    scaled = weight * (rows[count, a] if a < slots else targets[count])
-                    for b in range(slots + 1):
-                        work[a, b] -= scaled * (rows[count, b] if b < slots else targets[count])
-                count += 1
-            unexplained += max(work[slots, slots], 0.0)
-        while penalty_row < len(root_first) and root_first[penalty_row] == column:
-            first[count], weights[count] = column, -1.0
-            for a in range(root.shape[0]):
-                rows[count, a] = root[a, penalty_row]
-            count += 1
-            penalty_row += 1
-    return first[:count], rows[:count], weights[:count], targets[:count], unexplained
-
-
-@compiled
-def _rotate(
-    first: Array,
-    rows: Array,
-    weights: Array,
-    targets: Array,
-    lams: Array,
-    factor: Array,
-    rotated: Array,
-    left_over: Array,
-) -> None:
-    width, lanes = rows.shape[1], len(lams)
-    row = np.empty((width, lanes))
-    weight, target = np.empty(lanes), np.empty(lanes)
-    keep, take = np.empty(lanes), np.empty(lanes)
-    for r in range(len(first)):
-        for k in range(width):
-            for lane in range(lanes):
-                row[k, lane] = rows[r, k]
-        for lane in range(lanes):
-            weight[lane] = lams[lane] if weights[r] < 0 else weights[r]
-            target[lane] = targets[r]
-        for k in range(width):
-            j = np.uint64(first[r] + k)
-            for lane in range(lanes):
-                old, weighted = factor[j, 0, lane], weight[lane] * row[k, lane]
-                new = old + weighted * row[k, lane]
-                reciprocal = 1 / new if new > 0 else 0.0
-                keep[lane] = old * reciprocal if new > 0 else 1.0
-                take[lane] = weighted * reciprocal
-                factor[j, 0, lane] = new
-            for lane in range(lanes):
-                incoming, old = target[lane], rotated[j, lane]
-                target[lane] = incoming - row[k, lane] * old
-                rotated[j, lane] = keep[lane] * old + take[lane] * incoming
-                weight[lane] *= keep[lane]
-            for offset in range(1, width - k):
-                later = np.uint64(k + offset)
-                for lane in range(lanes):
-                    incoming, old = row[later, lane], factor[j, offset, lane]
-                    row[later, lane] = incoming - row[k, lane] * old
-                    factor[j, offset, lane] = keep[lane] * old + take[lane] * incoming
-        for lane in range(lanes):
-            left_over[lane] += weight[lane] * target[lane] ** 2
-
-
-@compiled
-def _back_substitute(factor: Array, coefficients: Array) -> None:
-    size, width, lanes = factor.shape
-    for row in range(size - width - 1, -1, -1):
-        j = np.uint64(row)
-        for k in range(1, width):
-            for lane in range(lanes):
-                coefficients[j, lane] -= factor[j, k, lane] * coefficients[np.uint64(row + k), lane]
-
-
-@compiled
-def _add_residuals(
-    first: Array, rows: Array, weights: Array, targets: Array, coefficients: Array, rss: Array
-) -> None:
-    residual = np.empty(len(rss))
-    for r in range(len(first)):
-        if weights[r] < 0:
-            continue
-        for lane in range(len(rss)):
-            residual[lane] = targets[r]
-        for k in range(rows.shape[1]):
-            for lane in range(len(rss)):
-                residual[lane] -= rows[r, k] * coefficients[np.uint64(first[r] + k), lane]
-        for lane in range(len(rss)):
-            rss[lane] += weights[r] * residual[lane] ** 2
+    solve = partial(cho_solve_banded, (factor.T, True), check_finite=False)
+    return Covariance(lambda: Band(inverse), solve)

@@ -37,6 +37,22 @@ class Rows(NamedTuple):
     def shifted(self, offset: Array | int) -> Rows:
         return Rows(self.columns + np.asarray(offset, np.uint32), self.values)
 
+    def take(self, rows: Array) -> Rows:
+        return Rows(self.columns.take(rows, axis=1), self.values.take(rows, axis=1))
+
+    def contiguous(self, slots: int, width: int) -> Rows:
+        """The same rows, each as a run of `slots` neighbouring columns."""
+        first = np.minimum(self.columns.min(axis=0), np.uint32(width - slots))
+        values = Rows(self.columns - first, self.values).to_dense(slots)
+        return Rows.dense(values.T).shifted(first)
+
+    def times_matrix(self, matrix: Array) -> Rows:
+        """These rows times a matrix that has few entries in each of its own rows."""
+        most = max(1, np.count_nonzero(matrix, axis=1).max())
+        columns = np.argsort(matrix == 0, axis=1, kind="stable")[:, :most]
+        sparse = Rows(columns.T.astype(np.uint32), np.take_along_axis(matrix, columns, 1).T)
+        return Rows.add([sparse.take(c).scaled(v) for c, v in zip(self.columns, self.values)])
+
     def kronecker(self, other: Rows, other_width: int) -> Rows:
         """The row-wise Kronecker product; the columns of `other` vary fastest."""
         shape = (len(self.values) * len(other.values), self.values.shape[1])

@@ -81,4 +81,6 @@ def fitted_curve(results: Any, name: str | None) -> tuple[Array, Array]:
     grid = (x.min() + (x.max() - x.min()) * steps).rename(x.name)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NpregWarning)
-        return canvas.numbers(grid), results.predict(grid.to_frame(), offset=0).to_numpy()
+        return canvas.numbers(grid), results.predict(
+            grid.to_frame(), offset=0, exposure=1
+        ).to_numpy()

@@ -55,13 +55,14 @@ class _Panel:
             prediction = self.results.get_prediction(grid)
             band = prediction.conf_int(alpha, simultaneous=simultaneous).add_prefix("mean_ci_")
             return band.assign(mean=prediction.predicted_mean)
-        return self.results.partial_values(self.label, grid, alpha=alpha, simultaneous=simultaneous)
+        options = {"alpha": alpha, "simultaneous": simultaneous, "centred": True}
+        return self.results.partial_values(self.label, grid, **options)
 
     def _points(self) -> Any:
         results = self.results
         if self.is_whole:
             return results.endog.to_numpy()
-        return results.partial_residuals(self.label).to_numpy()[self.rows]
+        return results.partial_residuals(self.label, centred=True).to_numpy()[self.rows]
 
     @property
     def _quantity(self) -> str:

@@ -1,27 +1,39 @@
-"""The results of a fit."""
+"""The results of a fit: statsmodels' names and pandas labels, on what the inference computes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.fitting.estimate import Fit
-from npreg.formula.frame import Frame
-from npreg.results.diagnostics import Diagnostics
-from npreg.results.fitted_terms import FittedLocal, FittedSpline
-from npreg.results.influence import influence
-from npreg.results.prediction import Predictions
+from npreg.inference.checks import Check
+from npreg.results import answers
+from npreg.results.fitted_terms import FittedSpline, fitted_terms
+from npreg.results.influence import Influence
+from npreg.results.labelled import LabelledFit
+from npreg.results.prediction import Prediction
+from npreg.results.requests import request
+from npreg.results.saving import to_content
 from npreg.results.summary import summarise
-from npreg.results.term_tests import term_table
-from npreg.storage import archive, fits
-from npreg.terms.options import SplineOptions
+from npreg.storage import archive
 
 
-class SmoothResults(Predictions):
+class Model(Protocol):
+    """What the results know of the `SmoothModel` that made them."""
+
+    formula: str
+
+    def fit(self) -> SmoothResults: ...
+
+    def results_of(self, fit: LabelledFit) -> SmoothResults: ...
+
+
+class SmoothResults:
     """A fitted model, from `SmoothModel.fit`. Costly values are computed on first use.
 
     Per-row values are Series on the index of the rows used, in input order. Nothing that happens
@@ -36,50 +48,326 @@ class SmoothResults(Predictions):
     (566.49, 133)
     """
 
-    def __init__(
-        self, model: Any, frame: Frame, fit: Fit, cov_type: str, variance_model: Any = None
-    ) -> None:
-        super().__init__(frame, fit, cov_type)
-        self.model, self.variance_model = model, variance_model
+    def __init__(self, model: Model, fit: LabelledFit) -> None:
+        self.model, self._fit, self._statistics = model, fit, fit.statistics
+        self._frame, self._problem = fit.frame, fit.statistics.problem
+        self.cov_type = fit.statistics.cov_type
 
     def __repr__(self) -> str:
         return f"<SmoothResults {self.formula!r}, {self.nobs} rows>"
 
+    @property
+    def labelled_fit(self) -> LabelledFit:
+        """The engine's record of the fit, for npreg's own functions. It may change."""
+        return self._fit
+
+    # The model and its data
+
+    @property
+    def formula(self) -> str:
+        """The formula, as given."""
+        return self._frame.recipe.formula
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family, with any estimated parameter; None for a plain Gaussian fit."""
+        return self._problem.likelihood.family
+
+    @property
+    def family_params(self) -> pd.Series:
+        """The family's own parameters: the negative binomial's `alpha`, or the Tweedie `power`."""
+        parameters = {} if self.family is None else self._problem.likelihood.parameters
+        return pd.Series(parameters, dtype=float, name="family_params")
+
+    @property
+    def rho(self) -> float | None:
+        """The AR(1) coefficient of the errors, under ``ar1=``."""
+        return self._problem.likelihood.parameters.get("rho")
+
+    @cached_property
+    def variance_model(self) -> SmoothResults | None:
+        """Under ``variance=``, the fit of the noise variance, as a Gamma model of its estimates."""
+        return self.model.results_of(self._fit.variance) if self._fit.variance else None
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used, whatever their ``freq_weights=``."""
+        return self._problem.rows.survey.rows
+
+    @property
+    def endog(self) -> pd.Series:
+        """The response on the rows used."""
+        recipe = self._frame.recipe
+        return self._fit.series(self._problem.rows.whole.y, recipe.display_name(recipe.response))
+
+    @property
+    def predictors(self) -> pd.DataFrame:
+        """The value of each predictor expression on the rows used."""
+        columns = self._problem.rows.whole.columns
+        return self._fit.decoded(columns, self._frame.predictor_keys, self._frame.index)
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns of the data that the predictors are computed from."""
+        return self._frame.sources
+
+    @property
+    def parametric_terms(self) -> dict[str, str]:
+        """For each parametric term of a single predictor, its column in `predictors`."""
+        return {
+            term.label: self._frame.recipe.display_name(term.keys[0])
+            for term in self._frame.parametric.terms
+            if len(term.keys) == 1 and self._frame.columns[term.keys[0]].ndim == 1
+        }
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether the model has an offset or an exposure."""
+        return self._problem.rows.survey.has_offset
+
+    # Values by row
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        """Sy; for other families, the fitted mean."""
+        return self._fit.series(self._statistics.mean)
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        """The response less the fitted values."""
+        return self._fit.series(self._statistics.errors)
+
+    @property
+    def resid_pearson(self) -> pd.Series:
+        """Residuals that share the variance `scale`: weighted, and whitened under ``ar1=``."""
+        return self._fit.series(self._statistics.pearson_residuals)
+
+    @property
+    def resid_deviance(self) -> pd.Series:
+        """The signed root of each row's share of the deviance."""
+        return self._fit.series(self._statistics.deviance_residuals)
+
+    @property
+    def resid_working(self) -> pd.Series:
+        """Residuals on the scale of the linear predictor."""
+        return self._fit.series(self._statistics.working_residuals)
+
+    @cached_property
+    def resid_loo(self) -> pd.Series:
+        """Leave-one-out residuals, at the same smoothing; NaN where no other row is in reach."""
+        return self._fit.series(self._statistics.left_out)
+
+    @property
+    def leverage(self) -> pd.Series:
+        """The diagonal of S."""
+        return self._fit.series(self._statistics.smoother.leverage)
+
+    @property
+    def robustness_weights(self) -> pd.Series:
+        """The bisquare weights of the last robust re-fit; all 1 without ``robust=``."""
+        weights = self._statistics.robustness
+        return self._fit.series(np.ones_like(self._statistics.mean) if weights is None else weights)
+
+    # Statistics of the fit
+
+    @property
+    def edf(self) -> float:
+        """The trace of S, intercept included."""
+        return float(self._statistics.smoother.edf)
+
+    @property
+    def df_resid(self) -> float:
+        """n - tr S for splines; n - 2 tr S + tr S'S with a local term."""
+        return self._statistics.df_resid
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self._statistics.ssr
+
+    @property
+    def deviance(self) -> float:
+        """The family's deviance; `ssr` for a Gaussian fit."""
+        return self._statistics.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the intercept alone, with any offset."""
+        return self._statistics.null_deviance
+
+    @property
+    def use_t(self) -> bool:
+        """Whether intervals and tests allow for an estimated scale."""
+        return self._statistics.use_t
+
+    @property
+    def scale(self) -> float:
+        """The noise variance at weight 1: ``ssr / df_resid``.
+
+        A robust fit uses its pseudo-residuals, as R does. Other families use Pearson's estimate,
+        or 1 if they are binomial, Poisson or negative binomial.
+        """
+        return self._statistics.scale
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the deviance that the fit explains; NaN for a constant response.
+
+        Under ``ar1=`` and ``variance=`` it is still that of `resid`, with the given weights.
+        """
+        return self._statistics.rsquared
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared`, adjusted for the degrees of freedom."""
+        return self._statistics.rsquared_adj
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood at the fit, at its maximum in the scale; NaN for a quasi family."""
+        return self._statistics.llf
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``, where k is the edf, plus any estimated rho, family parameter or model
+        of the variance. As in statsmodels, and unlike R, the scale is not counted."""
+        return self._statistics.aic
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + log(n) k``, with the k of `aic`."""
+        return self._statistics.bic
+
+    @property
+    def gcv(self) -> float:
+        """``n deviance / (n - edf)**2``."""
+        return self._statistics.gcv
+
+    @property
+    def cv(self) -> float:
+        """The weighted mean of `resid_loo` squared. The mean predicts a row that has none."""
+        return self._statistics.cv
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search for the smoothing, IRLS and backfitting all converged."""
+        report = self._statistics.fit.report
+        return report.converged and report.search_converged and self._statistics.smoother.converged
+
+    # Coefficients
+
+    @cached_property
+    def params(self) -> pd.Series:
+        """The parametric coefficients under patsy's names; NaN for an aliased one.
+
+        A spline's own are in ``smooths[label].coefficients``. A lone local term has none.
+        """
+        return pd.Series(
+            self._fit.coefficients.values, self._fit.coefficients.names, float, copy=True
+        )
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of `params`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> air = npreg.datasets.load("airquality")
+        >>> npreg.smooth("Ozone ~ s(Wind) + Temp", air).fit().cov_params().shape
+        (2, 2)
+        """
+        names = self._fit.coefficients.names
+        return pd.DataFrame(self._fit.coefficients.covariance, names, names, copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of `params`."""
+        return pd.Series(self._fit.coefficients.errors, self._fit.coefficients.names)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params` over `bse`."""
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for `params`."""
+        return pd.Series(self._statistics.tail(self.tvalues.to_numpy() ** 2, 1), self.params.index)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals for `params`, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the coverage.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> air = npreg.datasets.load("airquality")
+        >>> npreg.smooth("Ozone ~ Temp", air).fit().conf_int().loc["Temp"].round(2).tolist()
+        [1.97, 2.89]
+        """
+        reach = self._statistics.critical(alpha) * self.bse
+        return pd.DataFrame({0: self.params - reach, 1: self.params + reach})
+
+    @property
+    def aliased(self) -> list[str]:
+        """The coefficients that the data do not identify, which R shows as NA."""
+        block = self._statistics.smoother.block
+        return [*self.params.index[self.params.isna()], *(block.solution.aliased if block else [])]
+
+    def wald_test_terms(self) -> pd.DataFrame:
+        """Test each parametric term as a whole, such as all the levels of a factor.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `df`, `statistic` (F, or chi-squared if the scale is known) and `pvalue`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> air = npreg.datasets.load("airquality")
+        >>> npreg.smooth("Ozone ~ s(Temp) + C(Month)", air).fit().wald_test_terms()["df"].tolist()
+        [4]
+        """
+        terms = (term for term in self._problem.parametric.terms if term.keys)
+        tests = {term.label: self._fit.coefficients.wald_test(term.names) for term in terms}
+        rows = {label: test for label, test in tests.items() if test.df}
+        return pd.DataFrame.from_dict(rows, "index", columns=["df", "statistic", "pvalue"])
+
+    # Smooth terms
+
     @cached_property
     def smooths(self) -> dict[str, Any]:
         """A `FittedSpline` or `FittedLocal` by label; one for each level of a ``by=`` factor."""
-        return {
-            label: (FittedSpline if isinstance(term.options, SplineOptions) else FittedLocal)(
-                self, term, level
-            )
-            for term in self._problem.smooths
-            for level, label in enumerate(term.curve_labels)
-        }
+        return fitted_terms(self._fit)
 
-    def _by_lambda(self, attribute: str, name: str) -> pd.Series:
-        terms = self._problem.splines
-        curves = [self.smooths[label] for term in terms for label in term.curve_labels]
-        values = [value for curve in curves for value in getattr(curve, attribute)]
-        labels = [label for term in terms for label in term.parameter_labels()]
+    def _by_lambda(self, name: str) -> pd.Series:
+        curves = (term for term in self.smooths.values() if isinstance(term, FittedSpline))
+        values = [value for curve in curves for value in np.atleast_1d(getattr(curve, name))]
+        labels = [label for term in self._problem.splines for label in term.parameter_labels()]
         return pd.Series(values, index=labels, dtype=float, name=name)
 
     @property
     def lam(self) -> pd.Series:
         """Lambda by spline term; by level of a ``by=`` factor, and by margin of ``te``."""
-        return self._by_lambda("_lams", "lam")
+        return self._by_lambda("lam")
 
     @property
     def penalty(self) -> pd.Series:
         """The roughness b'Qb, without lambda, indexed as `lam` is."""
-        return self._by_lambda("_roughness", "penalty")
+        return self._by_lambda("penalty")
 
     @property
     def span(self) -> pd.Series:
         """The span by ``lo`` term."""
-        spans = {
-            t.label: t.options.held_width[0] for t in self._problem.locals if t.options.nearest
-        }
-        return pd.Series(spans, dtype=float, name="span")
+        terms = (term for term in self._problem.locals if term.options.nearest)
+        return pd.Series(
+            {t.label: t.options.held_width[0] for t in terms}, dtype=float, name="span"
+        )
 
     @property
     def bandwidth(self) -> pd.Series:
@@ -98,11 +386,8 @@ class SmoothResults(Predictions):
 
         The edf leaves out the constant. The statistic is F, or chi-squared if the scale is known.
         """
-        return term_table(self)
-
-    @cached_property
-    def _traces(self) -> list[Any]:
-        return self._fit.traces()
+        columns = ["edf", "ref_df", "statistic", "pvalue"]
+        return pd.DataFrame.from_dict(self._fit.term_tests, "index", float, columns)
 
     @property
     def selection(self) -> pd.DataFrame:
@@ -111,31 +396,236 @@ class SmoothResults(Predictions):
         Columns: `log_lam` (or `span`, `h`), `edf`, `score`, `term`, `criterion` and `chosen`.
         With several smoothing parameters, each is varied with the others at their chosen values.
         """
-        last = ["edf", "score", "term", "criterion", "chosen"]
-        tables = [
-            pd.DataFrame(
-                {t.parameter: t.values}
-                | dict(
-                    zip(
-                        last,
-                        [
-                            t.edfs,
-                            t.scores,
-                            t.label,
-                            t.criterion,
-                            np.arange(len(t.values)) == t.chosen,
-                        ],
-                    )
-                )
-            )
-            for t in self._traces
-        ]
+        last, tables = ["edf", "score", "term", "criterion", "chosen"], []
+        for t in self._fit.traces:
+            columns = t.edfs, t.scores, t.label, t.criterion, np.arange(len(t.values)) == t.chosen
+            tables.append(pd.DataFrame({t.parameter: t.values, **dict(zip(last, columns))}))
         table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=last)
         return table[[name for name in table if name not in last] + last]
 
-    @cached_property
-    def _diagnostics(self) -> Diagnostics:
-        return Diagnostics(self)
+    # Predictions
+
+    def predict(
+        self, newdata: Any = None, deriv: Any = 0, *, offset: Any = None, exposure: Any = None
+    ) -> pd.Series:
+        """The fit, or a derivative of it, on the scale of the response.
+
+        Parameters
+        ----------
+        newdata : DataFrame or dict, optional
+            By default, the rows of the fit. A row with a missing value gives NaN.
+        deriv : int or dict
+            The order of the derivative, or orders by predictor, such as ``{"x1": 1}``. It is per
+            day for times. A local fit gives the derivative of its local polynomial.
+        offset, exposure : array_like, optional
+            Needed for new data if the model's own was not a column's name.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> air = npreg.datasets.load("airquality")
+        >>> fit = npreg.smooth("Ozone ~ lo(Wind, Temp, span=0.3)", air).fit()
+        >>> fit.predict({"Wind": [10], "Temp": [80]}).round(3).tolist()
+        [34.182]
+        """
+        asked = request(self._fit, newdata, deriv)
+        return answers.prediction(
+            self._fit, asked, asked.offset(self._frame, offset, exposure)
+        ).predicted_mean
+
+    def get_prediction(
+        self,
+        newdata: Any = None,
+        deriv: Any = 0,
+        bias_corrected: bool = False,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Prediction:
+        """Predictions with standard errors and bands.
+
+        Parameters
+        ----------
+        newdata, deriv, offset, exposure
+            As for `predict`.
+        bias_corrected : bool
+            Raise the degree of each local term at the same bandwidth, which removes its leading
+            bias and counts the cost in the standard error (Calonico, Cattaneo and Farrell 2018).
+            Splines do not change: their Bayesian bands already allow for bias.
+        weights : array_like, optional
+            Of the new observations, for their interval. By default the model's weights column if
+            the new data have it, or else 1.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> air = npreg.datasets.load("airquality")
+        >>> fit = npreg.smooth("Ozone ~ lo(Wind, Temp, span=0.3)", air).fit()
+        >>> fit.get_prediction({"Wind": [10], "Temp": [80]}).se_mean.round(3).tolist()
+        [3.541]
+        """
+        fit, asked = self._fit, request(self._fit, newdata, deriv)
+        new_weights = answers.new_weights(fit, asked, weights) if asked.query.is_value else None
+        offset = asked.offset(self._frame, offset, exposure)
+        return answers.prediction(fit, asked, offset, new_weights, bias_corrected)
+
+    def partial_values(
+        self,
+        label: str,
+        newdata: Any = None,
+        *,
+        deriv: Any = 0,
+        alpha: float = 0.05,
+        simultaneous: bool = False,
+        bias_corrected: bool = False,
+        centred: bool = False,
+    ) -> pd.DataFrame:
+        """One term's contribution to the linear predictor, with its band.
+
+        Parameters
+        ----------
+        label : str
+            A smooth or parametric term, or one level's curve, such as ``"s(x)[g=a]"``.
+        newdata : DataFrame or dict, optional
+            It needs only this term's columns. By default, the rows of the fit.
+        deriv : int or dict
+            As for `predict`, except that a number means the term's own predictor: the slope of
+            ``s(np.log(x))`` is per unit of ``np.log(x)``. ``{"x": 1}`` gives it per unit of x.
+        alpha, simultaneous, bias_corrected
+            As for `get_prediction` and its `summary_frame`.
+        centred : bool
+            Measure a parametric term from the means of its numbers, as `plot` does, and not from 0.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The term's predictors, then `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`.
+            The terms and the intercept add up to the linear predictor. A smooth is centred on the
+            rows of the fit, and its band counts the uncertainty of the overall mean.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ s(Wind) + s(Temp)", npreg.datasets.load("airquality")).fit()
+        >>> list(fit.partial_values("s(Wind)", {"Wind": [5, 10]}))
+        ['Wind', 'mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
+        """
+        asked = request(self._fit, newdata, deriv, label, centred)
+        prediction = answers.prediction(self._fit, asked, bias_corrected=bias_corrected)
+        bands = prediction.summary_frame(alpha, simultaneous).iloc[:, :4]
+        where = asked.places(self._fit).rename(columns={name: f"Q({name!r})" for name in bands})
+        return pd.concat([where, bands], axis=1)
+
+    def predict_term(self, label: str, newdata: Any = None, *, centred: bool = False) -> pd.Series:
+        """The `mean` of `partial_values`, without the cost of its band.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ s(Wind) + s(Temp)", npreg.datasets.load("airquality")).fit()
+        >>> print(abs(fit.predict_term("s(Wind)").mean()) < 1e-9)
+        True
+        """
+        asked = request(self._fit, newdata, 0, label, centred)
+        return answers.prediction(self._fit, asked).predicted_mean
+
+    def partial_residuals(self, label: str, *, centred: bool = False) -> pd.Series:
+        """A term's contribution plus the working residuals, on the rows of the fit.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ s(Wind) + s(Temp)", npreg.datasets.load("airquality")).fit()
+        >>> len(fit.partial_residuals("s(Wind)"))
+        116
+        """
+        return self.predict_term(label, centred=centred) + self._statistics.working_residuals
+
+    def pse(self, newdata: Any, *, offset: Any = None, exposure: Any = None) -> float:
+        """The mean squared error of prediction on a validation sample.
+
+        Parameters
+        ----------
+        newdata : DataFrame or dict
+            With the response. Rows with a missing value or weight 0 are left out.
+        offset, exposure : array_like, optional
+            As for `predict`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> mcycle = npreg.datasets.load("mcycle")
+        >>> round(npreg.smooth("accel ~ kern(times, h=2)", mcycle[::2]).fit().pse(mcycle[1::2]))
+        774
+        """
+        rows = self._frame.complete_rows(newdata)
+        predicted = self.predict(rows.table, offset=offset, exposure=exposure).to_numpy()
+        errors = rows.columns[self._frame.recipe.response] - predicted[rows.complete]
+        return float(np.mean(errors**2))
+
+    def bias_variance(self, m: Callable[..., Any], sigma: Any, newdata: Any = None) -> pd.DataFrame:
+        """The exact bias and variance of this smoother, at its smoothing, if the truth is `m`.
+
+        Parameters
+        ----------
+        m : callable
+            The true mean, less any offset. It is given one array for each column of `predictors`,
+            in order; or that DataFrame, if it takes one argument and there are several.
+        sigma : float, array_like or callable
+            The standard deviation of the noise at weight 1: one value, one for each row used, or
+            a function like `m`.
+        newdata : DataFrame or dict, optional
+            By default, the rows of the fit.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `expectation`, `bias`, `variance` and `mse`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("accel ~ kern(times, h=2)", npreg.datasets.load("mcycle")).fit()
+        >>> print(fit.bias_variance(lambda t: 3 * t, sigma=20)["bias"].abs().max() < 1e-9)
+        True
+        """
+        return answers.bias_variance(self._fit, m, sigma, newdata)
+
+    def smoother_matrix(self, newdata: Any = None) -> Array:
+        """The matrix S with ``fittedvalues == S @ y``, or its rows at new points.
+
+        With an offset, it acts on the response less the offset; for other families, on the working
+        response of the last iteration.
+
+        Parameters
+        ----------
+        newdata : DataFrame or dict, optional
+            By default, the rows of the fit.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle")).fit()
+        >>> fit.smoother_matrix().shape
+        (133, 133)
+        """
+        return answers.smoother_matrix(self._fit, newdata)
+
+    def smoother_operator(self) -> Any:
+        """S as a ``scipy.sparse.linalg.LinearOperator``, for any number of rows.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npreg
+        >>> fit = npreg.smooth("accel ~ lo(times)", npreg.datasets.load("mcycle")).fit()
+        >>> np.allclose(fit.smoother_operator() @ fit.endog.to_numpy(), fit.fittedvalues)
+        True
+        """
+        return answers.smoother_operator(self._statistics)
+
+    # Checks, the summary and plots
 
     def diagnostics(self) -> pd.DataFrame:
         """Tests of the residuals: variance, autocorrelation, normality, basis size and concurvity.
@@ -152,7 +642,7 @@ class SmoothResults(Predictions):
         >>> print(fit.diagnostics().loc["constant variance", "pvalue"] < 0.001)
         True
         """
-        return self._diagnostics.table()
+        return pd.DataFrame.from_dict(self._fit.checks, "index", columns=Check._fields)
 
     def get_influence(self) -> pd.DataFrame:
         """statsmodels' influence frame, with the edf for the number of parameters.
@@ -164,7 +654,7 @@ class SmoothResults(Predictions):
         >>> list(fit.get_influence())
         ['cooks_d', 'standard_resid', 'hat_diag', 'dffits_internal', 'student_resid', 'dffits']
         """
-        return influence(self)
+        return Influence(self._fit.coefficients.influence(), index=self._frame.index)
 
     def summary(self, alpha: float = 0.05) -> Any:
         """A statsmodels ``Summary``, with `as_text`, `as_html`, `as_latex` and `as_csv`.
@@ -277,20 +767,17 @@ class SmoothResults(Predictions):
 
         return plot_weights(self, at, ax)
 
-    def _as_plain(self) -> dict[str, Any]:
-        noise = None if self.variance_model is None else self.variance_model._as_plain()
-        plain = fits.to_plain(self._frame, self._fit, self._traces)
-        return plain | {"cov_type": self.cov_type, "variance_model": noise}
-
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], data: bool = True) -> None:
         """Write the fit for `npreg.load`. The file is replaced whole, or not at all.
-
-        It holds the rows of the model's own variables, and no other column of the data.
 
         Parameters
         ----------
         path : str or path-like
             The file.
+        data : bool
+            Keep the rows of the model's own variables; no other column is ever kept. Without them
+            the file is small, and still predicts with bands and prints its summary. A model with
+            a local term needs them.
 
         Examples
         --------
@@ -302,9 +789,9 @@ class SmoothResults(Predictions):
         ...     npreg.load(f"{folder}/fit.npreg").edf == fit.edf
         True
         """
-        archive.write(path, self._as_plain())
+        archive.write(path, to_content(self._fit, data))
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         import npreg
 
-        return npreg.load, (archive.pack(self._as_plain()),)
+        return npreg.load, (archive.pack(to_content(self._fit, self._frame.has_rows)),)

@@ -4,30 +4,40 @@ from __future__ import annotations
 
 import math
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from npreg.fitting import families, growth
-from npreg.results.prediction import lowered_message
+import numpy as np
+
+from npreg.results.notes import fit_messages, listed
 from npreg.results.rendering import Block, SmoothSummary
+from npreg.terms.knots import sizes
 from npreg.terms.options import LocalOptions, Smooth
+
+if TYPE_CHECKING:
+    from npreg.results.results import SmoothResults
 
 _CRITERIA = {"reml": "REML", "gcv": "GCV", "cv": "CV", "aicc": "AICc", "validation": "validation"}
 
 
-def summarise(results: Any, alpha: float) -> SmoothSummary:
-    blocks = [_coefficients(results, alpha), _factors(results), _smooths(results)]
-    problem = results._problem
+def summarise(results: SmoothResults, alpha: float) -> SmoothSummary:
+    fit = results.labelled_fit
+    blocks, problem = (
+        [_coefficients(results, alpha), _factors(results), _smooths(results)],
+        fit.statistics.problem,
+    )
     kind = "Additive Model" if problem.smooths else "Parametric Model"
-    if len(problem.smooths) == 1 and problem.parametric.is_constant:
+    if problem.is_lone:
         kind = "Local Regression" if problem.locals else "Penalised Spline"
-    notes = [message for _, message in fit_messages(results)] + _remarks(results)
-    notes += results._diagnostics.notes()
+    notes = [m for messages in fit_messages(fit.frame, fit.statistics).values() for m in messages]
+    notes += _remarks(results) + fit.notes
     return SmoothSummary(
         f"{kind} Results", results.formula, _facts(results), [b for b in blocks if b.rows], notes
     )
 
 
 def _number(value: float, digits: int = 5) -> str:
+    if math.isnan(value):
+        return "n/a"
     if math.isfinite(value) and 10**digits <= abs(value) < 1e9:
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".rstrip(".") if value else "0"
@@ -37,18 +47,17 @@ def _pvalue(value: float) -> str:
     return "<0.001" if value < 0.0005 else f"{value:.3f}"
 
 
-def _facts(results: Any) -> list[list[str]]:
-    frame, family = results._frame, results.family
-    link = "identity" if family is None else type(family.link).__name__.lower()
+def _facts(results: SmoothResults) -> list[list[str]]:
+    fit, family = results.labelled_fit, results.family
+    frame, recipe, likelihood = fit.frame, fit.frame.recipe, fit.statistics.likelihood
     left = [
-        ("Dep. Variable:", str(results.endog.name)),
-        ("Family:", f"{families.name(family)} ({link})"),
+        ("Dep. Variable:", recipe.display_name(recipe.response)),
+        ("Family:", f"{likelihood.name} ({likelihood.link_name})"),
     ]
-    if frame.modelled_level is not None and families.name(family) == "Binomial":
+    if frame.modelled_level is not None and likelihood.key == "binomial":
         left.append(("Level modelled:", str(frame.modelled_level)))
-    if families.name(family) == "NegativeBinomial":
-        how = "estimated" if results._fit.written.estimates_alpha else "given"
-        left.append((f"Alpha ({how}):", _number(family.alpha, 4)))
+    how = "estimated" if fit.statistics.fit.written.likelihood.estimates else "given"
+    left += [(f"{k.title()} ({how}):", _number(v, 4)) for k, v in results.family_params.items()]
     left += [
         ("No. Observations:", f"{results.nobs} of {frame.rows_given} rows"),
         ("Effective df:", f"{results.edf:.2f}"),
@@ -70,20 +79,32 @@ def _facts(results: Any) -> list[list[str]]:
         ("BIC:", _number(results.bic)),
         ("GCV:", _number(results.gcv)),
     ]
+    for title, values, column in [
+        ("Offset:", frame.offset, recipe.offset_column),
+        ("Exposure:", frame.log_exposure, recipe.exposure_column),
+        ("Weights:", frame.weights, recipe.weights_column),
+    ]:
+        if values is not None:
+            min(left, right, key=len).append((title, column or "as given"))
+    if frame.frequencies is not None:
+        min(left, right, key=len).append(
+            ("Sum of frequencies:", f"{fit.statistics.observations:.0f}")
+        )
     if results.rho is not None:
-        how = "estimated" if results._fit.written.rho is None else "given"
         left.append((f"AR(1) rho ({how}):", f"{results.rho:.3f}"))
-        right.append(("Time order:", results._problem.timeline.name))
-    if results.variance_model is not None:
-        left.append(("Variance model:", results.variance_model.formula.partition("~")[2].strip()))
-    if passes := results._problem.robust_passes:
+        right.append(("Time order:", fit.time_name))
+    if fit.variance is not None:
+        left.append(
+            ("Variance model:", fit.variance.frame.recipe.formula.partition("~")[2].strip())
+        )
+    if passes := fit.statistics.problem.robust_passes:
         left.append(("Robust re-fits:", str(passes)))
         right.append(("Rows of weight 0:", str(int((results.robustness_weights == 0).sum()))))
     return [[*a, *b] for a, b in zip_longest(left, right, fillvalue=("", ""))]
 
 
-def _method(results: Any, term: Smooth[Any]) -> str:
-    options, name = term.options, results._fit.report.criterion
+def _method(results: SmoothResults, term: Smooth[Any]) -> str:
+    options, name = term.options, results.labelled_fit.statistics.fit.report.criterion
     if not options.is_selected:
         return "given" if options.df is None else "df"
     if isinstance(options, LocalOptions) and name != "validation":
@@ -93,13 +114,13 @@ def _method(results: Any, term: Smooth[Any]) -> str:
     return "UBRE" if name == "gcv" and not results.use_t else _CRITERIA[name]
 
 
-def _how_chosen(results: Any) -> str:
-    methods = dict.fromkeys(_method(results, term) for term in results._fit.written.smooths)
+def _how_chosen(results: SmoothResults) -> str:
+    methods = dict.fromkeys(_method(results, term) for term in results.labelled_fit.frame.smooths)
     chosen = [method for method in methods if method != "given"]
     return f"chosen by {', '.join(chosen)}" if chosen else "as given" if methods else "none"
 
 
-def _coefficients(results: Any, alpha: float) -> Block:
+def _coefficients(results: SmoothResults, alpha: float) -> Block:
     letter, intervals = "t" if results.use_t else "z", results.conf_int(alpha)
     header = [
         "",
@@ -130,9 +151,9 @@ def _coefficients(results: Any, alpha: float) -> Block:
     return Block(header, rows)
 
 
-def _factors(results: Any) -> Block:
+def _factors(results: SmoothResults) -> Block:
     rows = []
-    if any(len(term.names) > 1 for term in results._problem.parametric.terms):
+    if any(len(term.names) > 1 for term in results.labelled_fit.frame.parametric.terms):
         tests = results.wald_test_terms().itertuples()
         rows = [
             [label, str(df), _number(value, 4), _pvalue(p)]
@@ -142,10 +163,10 @@ def _factors(results: Any) -> Block:
     return Block(["Term as a whole", "df", "F" if results.use_t else "chi2", "p-value"], rows)
 
 
-def _smooths(results: Any) -> Block:
+def _smooths(results: SmoothResults) -> Block:
     rows = []
-    for term in results._problem.smooths:
-        for label in term.curve_labels:
+    for term in results.labelled_fit.statistics.problem.smooths:
+        for label in term.curves:
             edf, _, statistic, pvalue = results.terms.loc[label]
             tests = [f"{edf:.2f}", _number(statistic, 4), _pvalue(pvalue)]
             rows.append([label, *_settings(results, term, label), *tests])
@@ -160,7 +181,7 @@ def _smooths(results: Any) -> Block:
     return Block(header, rows)
 
 
-def _settings(results: Any, term: Smooth[Any], label: str) -> tuple[str, str]:
+def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[str, str]:
     options = term.options
     values: Any
     if isinstance(options, LocalOptions):
@@ -168,68 +189,30 @@ def _settings(results: Any, term: Smooth[Any], label: str) -> tuple[str, str]:
         kernel = options.kernels[0] if len(set(options.kernels)) == 1 else "mixed"
         basis = f"{kernel}, degree {options.degree}"
     else:
-        name, values = "lam", results.smooths[label]._lams
-        basis = "K=" + "x".join(map(str, growth.sizes(options)))
+        name, values = "lam", np.atleast_1d(results.smooths[label].lam)
+        basis = "K=" + "x".join(map(str, sizes(options)))
     shown = ",".join(f"{value:.{4 if len(values) == 1 else 2}g}" for value in values[:3])
     return basis, f"{name}={shown}{',...' * (len(values) > 3)}"
 
 
-def fit_messages(results: Any) -> list[tuple[str, str]]:
-    """What went wrong in the fitting, by kind. These are warnings, and notes in the summary."""
-    report, problem, messages = results._fit.report, results._problem, []
-    terms = ", ".join(term.label for term in problem.smooths) or "the model"
-    if report.separated:
-        messages.append((
-            "separation",
-            "Separation: some outcomes are predicted perfectly, so that estimates run off to "
-            "infinity and their standard errors and tests mean nothing. Merge sparse levels, or "
-            "drop or stiffen the term that splits the outcomes.",
-        ))  # fmt: skip
-    elif not report.converged:
-        messages.append(
-            (
-                "convergence",
-                f"IRLS did not converge for {terms}; try a stiffer fit or another link.",
-            )
-        )
-    if not report.search_converged and not report.separated:
-        messages.append(
-            (
-                "convergence",
-                f"The search for lam did not converge for {terms}; see plot_selection().",
-            )
-        )
-    if not results._smoother.converged:
-        messages.append((
-            "convergence",
-            f"Backfitting did not converge for {terms}, which can stand in for each other. Drop "
-            "one, or widen the spans.",
-        ))  # fmt: skip
-    if report.rough:
-        messages.append((
-            "selection",
-            f"The search for {', '.join(dict.fromkeys(report.rough))} ended at the rough end of "
-            "its range, so the fit may follow the noise. See plot_selection(), or set df=.",
-        ))  # fmt: skip
-    if report.distinct_rows is not None:
-        messages.append((
-            "selection",
-            f"Only {report.distinct_rows} of the {results.nobs} rows are distinct. The smoothing "
-            "was chosen with each counted once, since copies drive any criterion to the rough "
-            "end; the standard errors still treat all the rows as independent.",
-        ))  # fmt: skip
-    return messages + [
-        ("rank", lowered_message(label)) for label in results._smoother.lowered(problem.query)
-    ]
-
-
-def _remarks(results: Any) -> list[str]:
-    remarks = list(results._smoother.approximations)
-    if aliased := results.aliased:
-        more = f" and {len(aliased) - 5} more" * (len(aliased) > 5)
-        remarks.append(f"The data do not identify {', '.join(aliased[:5])}{more}; see aliased.")
-    for label in results._fit.report.requantiled:
+def _remarks(results: SmoothResults) -> list[str]:
+    fit = results.labelled_fit
+    remarks = list(fit.statistics.smoother.approximations)
+    if results.aliased:
+        remarks.append(f"The data do not identify {listed(results.aliased)}; see aliased.")
+    for label in fit.statistics.fit.report.requantiled:
         remarks.append(
             f"{label} has its knots at quantiles: its predictor is too skewed for even ones."
+        )
+    for term in fit.frame.smooths:
+        if term.by_origin:
+            remarks.append(
+                f"{term.options.by} lies far from 0, so {term.label} multiplies its distance from "
+                f"its mean, {term.by_origin:.10g}, and the other terms hold at that mean."
+            )
+    if getattr(fit.statistics.likelihood, "is_forced_quasi", False):
+        remarks.append(
+            "The response times its weight is not a count, so the scale is estimated, and there "
+            "is no likelihood. For shares or rates of counts, give their totals as weights=."
         )
     return remarks

@@ -1,5 +1,6 @@
 """Roughness penalties: the integral of a squared derivative, as a sum of squares."""
 
+import math
 from itertools import combinations
 from numbers import Integral
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from npreg.arrays import Array
 from npreg.linalg.rows import Rows
+from npreg.linalg.spaces import Space
 from npreg.splines.basis import Basis, checked_knots, polynomial_pieces
 
 
@@ -119,30 +121,24 @@ def derivative_matrix(knots: ArrayLike, p: int) -> tuple[Any, Array]:
     return _diagonal_rows(stencil, len(values)).to_sparse(len(values)), delta
 
 
-def null_dimension(basis: Basis, order: int) -> int:
-    return min(order, 1) if basis.cyclic else order
-
-
-def diagonalise(basis: Basis, order: int) -> tuple[Array, Array]:
-    """Orthonormal coefficient vectors in which the penalty is diagonal, and that diagonal.
-
-    The unpenalised polynomials come first, from the constant up, with exact zeros.
-    """
-    free = null_dimension(basis, order)
-    frame = np.linalg.qr(_polynomial_coefficients(basis, max(free, 1)), mode="complete")[0]
-    root = penalty_root(basis, order).to_sparse(basis.size) @ frame[:, free:]
-    _, singular, rotation = np.linalg.svd(root, full_matrices=False)
-    vectors = np.hstack([frame[:, :free], frame[:, free:] @ rotation[::-1].T])
-    singular = np.maximum(singular, 1e-16 * singular[0])
-    return vectors, np.append(np.zeros(free), singular[::-1] ** 2)
+def curve_space(basis: Basis, order: int) -> Space:
+    """The basis under the penalty on its derivative of this order."""
+    free = min(order, 1) if basis.cyclic else order
+    length = basis.knots[-1] - basis.knots[0]
+    # The gentlest shape that is penalised is about half a cosine wave.
+    softest = (np.pi / length) ** (2 * order) * length / basis.size
+    null_space = _polynomial_coefficients(basis, free)
+    constant = null_space[:, 0] if free else None
+    return Space(null_space, (penalty_root(basis, order),), (softest,), constant)
 
 
 def _polynomial_coefficients(basis: Basis, count: int) -> Array:
     """Columns proportional to the coefficients of 1, x, x**2, ... (Marsden's identity)."""
     knots = basis.padded_knots(basis.degree)
-    scaled = 2 * (knots - basis.knots[0]) / (basis.knots[-1] - basis.knots[0]) - 1
+    scaled = (knots - basis.knots[0]) * (2 / (basis.knots[-1] - basis.knots[0])) - 1
     inner = [scaled[1 + shift :][: basis.size] for shift in range(basis.degree)]
-    if basis.degree == 1:
-        return np.polynomial.legendre.legvander(inner[0], count - 1)
-    sums = [sum(np.prod(c, axis=0) for c in combinations(inner, k)) for k in range(1, count)]
-    return np.column_stack([np.ones(basis.size), *sums])
+    columns = np.ones((count, basis.size))
+    for k in range(1, count):
+        factors = [inner * k] if basis.degree == 1 else combinations(inner, k)
+        columns[k] = sum(map(math.prod, factors))
+    return columns.T

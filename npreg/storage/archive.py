@@ -14,7 +14,7 @@ import numpy as np
 
 from npreg.storage.plain import Encoder, decode
 
-FORMAT = 1
+FORMAT = 2
 
 
 def pack(content: dict[str, Any]) -> dict[str, Any]:

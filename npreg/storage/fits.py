@@ -1,137 +1,233 @@
-"""Format 1: a fit as plain data. The field names are spelled out, so that classes can change.
+"""Format 2: a fit as plain data. The field names are spelled out, so that classes can change.
 
-It holds the clean rows, the formula's learned state, the chosen smoothing, and the last weighted
-least-squares problem. Loading solves that problem again; nothing is searched or iterated.
+It holds the formula's learned state, the chosen smoothing, and the solution: the coefficients and
+their covariance. So loading solves nothing, and the rows are needed only for what concerns them.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from npreg.fitting import families
-from npreg.fitting.estimate import Fit, Report, assemble
-from npreg.fitting.problem import Problem, Timeline
-from npreg.fitting.search import Trace
+import numpy as np
+import pandas as pd
+
+from npreg.arrays import Array
+from npreg.data.chunk import Working
+from npreg.data.series import Timeline
+from npreg.data.source import InMemory, NoRows, RowSource, Survey
+from npreg.fitting.backfitting.additive import Additive, BackfitSmoother
+from npreg.fitting.estimate import Fit, Report, fitter_for, settled
+from npreg.fitting.penalised import design_and_solver
+from npreg.fitting.penalised_smoother import PenalisedSmoother
+from npreg.fitting.problem import Problem
+from npreg.fitting.selection.search import Choice, Trace
+from npreg.fitting.smoother import Smoother
 from npreg.formula.coding import Coding
 from npreg.formula.expression import Expression
 from npreg.formula.frame import Frame
 from npreg.formula.recipe import Recipe
+from npreg.likelihoods.likelihood import Likelihood
+from npreg.likelihoods.registry import BY_KEY
+from npreg.linalg.banded import banded_posterior
+from npreg.linalg.covariance import Band, Covariance, Matrix
+from npreg.linalg.solver import Freedom, Solution
 from npreg.terms.options import LocalOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart, ParametricTerm
+from npreg.terms.spline import SplineTerm
+
+
+@dataclass(frozen=True, eq=False)
+class StoredSolution:
+    coefficients: Array
+    gram: Matrix
+    posterior: Covariance
+    band_factor: Array | None
+    edf: float
+    reference_df: float
+    curves: dict[str, Freedom]
+    means: Array | None
+    dropped: dict[str, Array]
+    aliased: list[str]
+    concurvity: dict[str, float]
+
 
 _FIELDS = {
     Coding: "kind levels origin zone is_calendar is_ordered",
     ParametricTerm: "label names factors level_counts numerics coding centres",
+    Smooth: "label levels written has_reference main_effects by_origin",
     SplineOptions: "predictors K degree p knots period lam df select log_lam by",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize",
-    Report: "criterion converged search_converged separated rough distinct_rows requantiled",
+    Report: "criterion converged search_converged separated rough distinct_rows "
+    "requantiled separated_levels",
     Trace: "label parameter criterion values edfs scores chosen",
     Timeline: "order steps name",
-    Recipe: "formula response weights_column offset_column",
-    Frame: "index rows_given positions columns y weights offset modelled_level",
+    Recipe: "formula response weights_column offset_column exposure_column",
+    Frame: "index rows_given positions columns y weights offset modelled_level "
+    "log_exposure frequencies",
+    Survey: "rows observations weight mean mean_offset has_offset y_bounds bounds",
+    Working: "weights response",
+    StoredSolution: "coefficients band_factor edf reference_df curves means dropped "
+    "aliased concurvity",
 }
 _LINK_PARAMETERS = {"Power": "power", "NegativeBinomial": "alpha"}
-_FAMILY_PARAMETERS = {"NegativeBinomial": "alpha", "Tweedie": "var_power"}
+_FAMILY_PARAMETERS = {"NegativeBinomial": "alpha", "Tweedie": "var_power eql"}
 
 
-def _record(value: Any) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in _FIELDS[type(value)].split()}
+def _record(value: Any, kind: type | None = None) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in _FIELDS[kind or type(value)].split()}
 
 
-def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace]) -> dict[str, Any]:
-    recipe, held, working = frame.recipe, fit.held, fit.smoother.working
-    return {
-        "frame": _record(frame),
+def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dict[str, Any]:
+    recipe, held, smoother, block = frame.recipe, fit.held, fit.smoother, fit.smoother.block
+    plain: dict[str, Any] = {
+        "frame": _record(frame if data else _emptied(frame)),
         "recipe": _record(recipe),
-        "expressions": {key: value.state() for key, value in recipe.expressions.items()},
+        "expressions": {key: value.state(data) for key, value in recipe.expressions.items()},
         "codings": {key: _record(value) for key, value in recipe.codings.items()},
-        "parametric": [_record(term) for term in frame.parametric.terms],
+        "parametric": list(map(_record, frame.parametric.terms)),
         "uncentre": frame.parametric.uncentre,
-        "smooths": [_smooth(term) for term in fit.written.smooths],
-        "held_smooths": [_smooth(term) for term in held.smooths],
-        "family": _family(held.family),
-        "estimates_alpha": fit.written.estimates_alpha,
-        "timeline": held.timeline and _record(held.timeline),
-        "rho": [fit.written.rho, held.rho],
-        "weights": held.weights,
-        "working": [working.weights, working.response],
+        "smooths": list(map(_smooth, fit.written.smooths)),
+        "held_smooths": list(map(_smooth, held.smooths)),
+        "likelihoods": [_likelihood(problem.likelihood) for problem in (fit.written, held)],
         "traces": list(map(_record, traces)),
         "report": _record(fit.report),
+        "solution": block
+        and _solution(block.solution) | {"reach": getattr(block.solver, "reach", None)},
     }
+    if not data:
+        survey = held.rows.survey
+        smoothed = {key: survey.bounds[key] for t in held.smooths for key in t.options.predictors}
+        return plain | {"survey": _record(survey._replace(y_bounds=(0, 0), bounds=smoothed))}
+    whole = held.rows.whole
+    plain["timeline"] = whole.timeline and _record(whole.timeline)
+    plain["weights"] = None if held.rows is fit.written.rows else whole.weights
+    if held.locals:
+        plain["working"] = _record(smoother.working)
+    if isinstance(smoother, BackfitSmoother):
+        plain["backfit"] = smoother.parts, smoother.converged
+    return plain
 
 
-def from_plain(plain: dict[str, Any]) -> tuple[Frame, Fit]:
-    recipe = Recipe(
-        expressions={
-            key: Expression.restore(key, *value) for key, value in plain["expressions"].items()
-        },
-        codings={key: Coding(**value) for key, value in plain["codings"].items()},
-        **plain["recipe"],
-    )
-    parametric = ParametricPart(
-        tuple(ParametricTerm(**t) for t in plain["parametric"]), plain["uncentre"]
-    )
-    smooths = tuple(map(_read_smooth, plain["smooths"]))
+def _emptied(frame: Frame) -> Frame:
+    """Empty arrays still tell what the model had."""
+    arrays: Any = {k: v[:0] for k, v in _record(frame).items() if isinstance(v, np.ndarray)}
+    columns = {key: column[..., :0] for key, column in frame.columns.items()}
+    return replace(frame, index=pd.RangeIndex(0), columns=columns, **arrays)
+
+
+def from_plain(
+    plain: dict[str, Any], smoother_of: Callable[[dict[str, Any], Problem], Smoother]
+) -> tuple[Frame, Fit]:
+    expressions = {k: Expression.restore(k, *state) for k, state in plain["expressions"].items()}
+    codings = {key: Coding(**value) for key, value in plain["codings"].items()}
+    recipe = Recipe(expressions=expressions, codings=codings, **plain["recipe"])
+    terms = tuple(ParametricTerm(**term) for term in plain["parametric"])
+    parametric, smooths = ParametricPart(terms, plain["uncentre"]), _read_smooths(plain["smooths"])
     frame = Frame(recipe=recipe, parametric=parametric, smooths=smooths, **plain["frame"])
-    written = Problem(
-        frame.columns,
-        frame.y,
-        plain["weights"],
-        frame.offset,
-        parametric,
-        smooths,
-        _read_family(plain["family"]),
-        plain["estimates_alpha"],
-        plain["timeline"] and Timeline(**plain["timeline"]),
-        plain["rho"][0],
-    )
-    held_smooths = tuple(map(_read_smooth, plain["held_smooths"]))
-    held = replace(written, smooths=held_smooths, estimates_alpha=False, rho=plain["rho"][1])
+    rows: RowSource
+    if "survey" in plain:
+        rows = NoRows(Survey(**plain["survey"]))
+    else:
+        rows = InMemory(frame.chunk(plain["timeline"] and Timeline(**plain["timeline"])))
+    weighted = rows if plain.get("weights") is None else rows.replaced(weights=plain["weights"])
+    likelihoods = list(map(_read_likelihood, plain["likelihoods"]))
+    written = Problem(rows, parametric, smooths, likelihoods[0])
+    held = Problem(weighted, parametric, _read_smooths(plain["held_smooths"]), likelihoods[1])
     traces = [Trace(**trace) for trace in plain["traces"]]
-    smoother = assemble(held, held.working(*plain["working"]))
+    smoother = settled(smoother_of(plain, held), held)
     return frame, Fit(written, held, smoother, traces.copy, Report(**plain["report"]))
+
+
+def held_choice(held: Problem) -> Choice:
+    return Choice.held([setting for term in held.smooths for setting in term.settings()])
+
+
+def stored_smoother(plain: dict[str, Any], held: Problem) -> Smoother:
+    if not held.locals:
+        splines = list(map(SplineTerm, held.splines))
+        design, solver = design_and_solver(held, splines, plain["solution"]["reach"])
+        return PenalisedSmoother(held, design, _read_solution(plain["solution"]), None, solver)  # type: ignore[arg-type]
+    fitter, working = fitter_for(held), Working(**plain["working"])
+    if not isinstance(fitter, Additive):
+        return fitter.plain_smoother(working, held_choice(held), None)  # type: ignore[attr-defined]
+    parts, converged = plain["backfit"]
+    rest = replace(working, response=working.response - parts.sum(axis=0))
+    solution = _read_solution(plain["solution"])
+    block = PenalisedSmoother(held, fitter.block.design, solution, rest.at, fitter.block.solver)
+    smoother = BackfitSmoother(fitter, working, held_choice(held), block)
+    smoother.parts, smoother.converged = parts, converged
+    return smoother
+
+
+def plain_matrix(matrix: Matrix | None) -> Any:
+    return {"band": matrix.upper} if isinstance(matrix, Band) else matrix
+
+
+def read_matrix(plain: Any) -> Any:
+    return Band(plain["band"]) if isinstance(plain, dict) else plain
+
+
+def _solution(solution: Solution) -> dict[str, Any]:
+    matrices = {"gram": solution.gram, "posterior": solution.posterior.entries}
+    return _record(solution, StoredSolution) | {k: plain_matrix(m) for k, m in matrices.items()}
+
+
+def _read_solution(plain: dict[str, Any]) -> StoredSolution:
+    record, entries = {k: plain[k] for k in _FIELDS[StoredSolution].split()}, plain["posterior"]
+    record["curves"] = {label: Freedom(*freedom) for label, freedom in plain["curves"].items()}
+    posterior = Covariance(lambda: entries)
+    if plain["band_factor"] is not None:
+        posterior = banded_posterior(entries["band"], plain["band_factor"])
+    return StoredSolution(gram=read_matrix(plain["gram"]), posterior=posterior, **record)
 
 
 def _smooth(term: Smooth[Any]) -> dict[str, Any]:
     kind = "spline" if isinstance(term.options, SplineOptions) else "local"
-    return {
-        "label": term.label,
-        "levels": term.levels,
-        "written": term.written,
-        kind: _record(term.options),
-    }
+    return _record(term) | {kind: _record(term.options)}
 
 
-def _read_smooth(plain: dict[str, Any]) -> Smooth[Any]:
-    options: Any = (
-        SplineOptions(**plain["spline"]) if "spline" in plain else LocalOptions(**plain["local"])
+def _read_smooths(records: list[dict[str, Any]]) -> tuple[Smooth[Any], ...]:
+    def read(spline: Any = None, local: Any = None, **record: Any) -> Smooth[Any]:
+        options: Any = SplineOptions(**spline) if spline else LocalOptions(**local)
+        return Smooth(options=options, **record)
+
+    return tuple(read(**record) for record in records)
+
+
+def _likelihood(likelihood: Likelihood) -> dict[str, Any]:
+    """A family goes by name if it is one of statsmodels' own; otherwise only pickle can take it."""
+    record, family = (
+        {f.name: getattr(likelihood, f.name) for f in fields(likelihood)},
+        likelihood.family,
     )
-    return Smooth(plain["label"], options, plain["levels"], plain["written"])
+    name, link = type(family).__name__, type(getattr(family, "link", None))
+    is_known = all(kind.__module__.startswith("statsmodels.") for kind in (type(family), link))
+    if is_known and link.__name__ != "CDFLink":
+        link_options = _LINK_PARAMETERS.get(link.__name__, "").split()
+        record["family"] = {
+            "name": name,
+            "options": {
+                key: getattr(family, key) for key in _FAMILY_PARAMETERS.get(name, "").split()
+            },
+            "link": link.__name__,
+            "link_options": {key: getattr(family.link, key) for key in link_options},
+        }
+    return record | {"key": likelihood.key}
 
 
-def _family(family: Any) -> Any:
-    """By name if it is one of statsmodels' own; otherwise as it is, which only pickle can take."""
-    if family is None or not all(
-        type(x).__module__.startswith("statsmodels.") for x in (family, family.link)
-    ):
-        return family
-    name, link = families.name(family), type(family.link).__name__
-    if link == "CDFLink":
-        return family
-    return {
-        "name": name,
-        "options": {key: getattr(family, key) for key in _FAMILY_PARAMETERS.get(name, "").split()},
-        "link": link,
-        "link_options": {
-            key: getattr(family.link, key) for key in _LINK_PARAMETERS.get(link, "").split()
-        },
-    }
+def _read_likelihood(plain: Any) -> Likelihood:
+    if isinstance(plain, Likelihood):  # a migration has made it
+        return plain
+    record = plain | {"family": read_family(plain["family"])}
+    return BY_KEY[record.pop("key")](**record)
 
 
-def _read_family(plain: Any) -> Any:
+def read_family(plain: Any) -> Any:
     if not isinstance(plain, dict):
         return plain
-    from statsmodels.genmod import families as library
+    from statsmodels.genmod import families
 
-    link = getattr(library.links, plain["link"])(**plain["link_options"])
-    return getattr(library, plain["name"])(link=link, **plain["options"])
+    link = getattr(families.links, plain["link"])(**plain["link_options"])
+    return getattr(families, plain["name"])(link=link, check_link=False, **plain["options"])

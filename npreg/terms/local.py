@@ -4,39 +4,42 @@ import math
 
 import numpy as np
 
-from npreg.arrays import Array, Columns
+from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.data.chunk import Chunk
 from npreg.linalg.rows import Rows
+from npreg.linalg.spaces import Block, Space
 from npreg.local.neighbourhoods import FixedBandwidth, NearestNeighbours, neighbour_count
 from npreg.local.polynomial import Derivative, LocalPolynomial, monomials
 from npreg.local.predictors import Predictors
+from npreg.rounding import rounding
 from npreg.terms.options import LocalOptions, Smooth
-from npreg.terms.query import Partial, Query
-from npreg.terms.spline import Frame
+from npreg.terms.query import PartialDerivative, Query
 
 
 class LocalTerm:
-    curves = 1
-    is_centred = True
-
-    def __init__(self, smooth: Smooth[LocalOptions], columns: Columns) -> None:
+    def __init__(self, smooth: Smooth[LocalOptions], rows: Chunk) -> None:
         self.smooth, self.label, self.options = smooth, smooth.label, smooth.options
-        self.predictors = Predictors(tuple(columns[key] for key in smooth.keys))
-        self.size = self.curve_size = self.slots = self.options.coefficients
+        self.predictors = Predictors(
+            tuple(rows.columns[key] for key in smooth.keys), rows.frequencies
+        )
+        self.counts = rows.counts
+        self.size = self.slots = self.options.coefficients
         known, least = self.predictors, self.size + 2
         for key, low, high in zip(smooth.keys, known.lower, known.upper):
-            if high - low <= 4 * np.spacing(max(abs(low), abs(high))):
+            if high - low <= rounding(0, max(-low, high)):
                 raise ValueError(f"{self.label} needs at least 2 distinct values of {key}")
         if known.count < least:
             raise ValueError(f"{self.label} needs at least {least} rows, and has {known.count}")
         span = self.options.width
         if self.options.nearest and span is not None:
-            neighbours = neighbour_count(span[0], known.count)
+            neighbours = neighbour_count(span[0], known.observations)
             if neighbours <= self.size:
+                enough = math.ceil(1e4 * (self.size + 1) / known.observations) / 1e4
                 raise ValueError(
-                    f"{self.label}: span={span[0]:g} holds {neighbours} of the {known.count} rows, "
-                    f"but this local polynomial needs at least {self.size + 1}. Use a span of at "
-                    f"least {math.ceil(1e4 * (self.size + 1) / known.count) / 1e4:g}."
+                    f"{self.label}: span={span[0]:g} holds {neighbours} of the "
+                    f"{known.observations:.0f} rows, but this local polynomial needs at least "
+                    f"{self.size + 1}. Use a span of at least {enough:g}."
                 )
 
     def polynomial(self, width: Array) -> LocalPolynomial:
@@ -56,7 +59,7 @@ class LocalTerm:
         if query.is_value:
             return None
         keys = self.smooth.keys
-        own = [partial for partial in query.partials if partial.orders.keys() <= set(keys)]
+        own = [partial for partial in query.derivatives if partial.orders.keys() <= set(keys)]
         orders = [[partial.orders.get(key, 0) for key in keys] for partial in own]
         factors = [np.ones(query.count) if p.factor is None else p.factor for p in own]
         return Derivative(
@@ -64,24 +67,25 @@ class LocalTerm:
             np.array(factors, float).reshape(len(own), query.count),
         )
 
-    def rows(self, query: Query, partial: Partial) -> Rows | None:
+    def rows(self, query: Query, derivative: PartialDerivative) -> Rows | None:
         """The monomials that the local fit reproduces exactly."""
-        if not partial.orders.keys() <= set(self.smooth.keys):
+        orders, factor = derivative
+        if not orders.keys() <= set(self.smooth.keys):
             return None
         exponents = monomials(self.predictors.dimension, self.options.degree).exponents
         values = np.ones((self.size, query.count))
         for axis, (key, (mean, spread)) in enumerate(zip(self.smooth.keys, self._standardisation)):
-            x, order = (query.columns[key] - mean) / spread, partial.orders.get(key, 0)
+            x, order = (query.columns[key] - mean) / spread, orders.get(key, 0)
             for line, power in zip(values, exponents[:, axis].tolist()):
                 if power or order:
                     line *= math.perm(power, order) / spread**order * x ** max(power - order, 0)
-        return Rows.dense(values if partial.factor is None else values * partial.factor)
+        return Rows.dense(values if factor is None else values * factor)
 
     @cached_property
     def _standardisation(self) -> list[tuple[float, float]]:
         return [(column.mean(), column.std()) for column in self.predictors.columns]
 
-    @cached_property
-    def frame(self) -> Frame:
+    def blocks(self, start: int) -> list[Block]:
         identity = np.eye(self.size)
-        return Frame(identity, np.zeros((0, self.size)), identity[0])
+        space = Space(identity, constant=identity[0])
+        return [Block(self.label, slice(start, start + self.size), space)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -58,6 +58,21 @@ class LocalOptions:
         return math.comb(len(self.predictors) + self.degree, self.degree)
 
 
+class Setting(NamedTuple):
+    """How one smoothing parameter is set: held, tied to its curve's df, on a grid, or free."""
+
+    name: str
+    term: str
+    curve: str
+    held: float | None = None
+    df: float | None = None
+    grid: Array | None = None  # of logarithms
+
+    @property
+    def is_selected(self) -> bool:
+        return self.held is None and self.df is None
+
+
 Options = TypeVar("Options", SplineOptions, LocalOptions)
 
 
@@ -69,6 +84,10 @@ class Smooth(Generic[Options]):
     options: Options
     levels: tuple[str, ...] = ()  # of a factor given as by=
     written: tuple[str, ...] = ()  # the options that the formula spells out
+    has_reference: bool = False  # whether the first level's curve is another term's
+    #: The sets of a tensor product's margins whose effects are other terms'.
+    main_effects: tuple[tuple[int, ...], ...] = ()
+    by_origin: float = 0.0  # from which a numeric by= is measured
 
     def with_options(self, **changes: Any) -> Smooth[Options]:
         return replace(self, options=replace(self.options, **changes))
@@ -76,7 +95,10 @@ class Smooth(Generic[Options]):
     def matches(self, other: Smooth[Any]) -> bool:
         """Whether the two are the same term, whatever criterion each names."""
         mine, theirs = ({**vars(term.options), "select": ""} for term in (self, other))
-        return mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
+        alike = (self.has_reference, self.main_effects) == (other.has_reference, other.main_effects)
+        return (
+            alike and mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
+        )
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -84,16 +106,42 @@ class Smooth(Generic[Options]):
         return self.options.predictors + (() if by is None else (by,))
 
     @property
-    def curve_labels(self) -> list[str]:
-        """One for each level of a by= factor; otherwise the term's own."""
-        return [f"{self.label}[{self.options.by}={level}]" for level in self.levels] or [self.label]
+    def curves(self) -> dict[str, int | None]:
+        """The label of each curve, with its level if there is a by= factor."""
+        levels = list(enumerate(self.levels))[self.has_reference :]
+        labelled = {f"{self.label}[{self.options.by}={name}]": level for level, name in levels}
+        return {**labelled} or {self.label: None}
 
     def parameter_labels(self) -> list[str]:
         """A name for each of the term's smoothing parameters."""
         options = self.options
         if len(options.predictors) == 1 or (isinstance(options, LocalOptions) and options.nearest):
-            return self.curve_labels
-        return [f"{curve}[{name}]" for curve in self.curve_labels for name in options.predictors]
+            return list(self.curves)
+        return [f"{curve}[{name}]" for curve in self.curves for name in options.predictors]
+
+    def settings(self) -> list[Setting]:
+        options, names, curves = self.options, self.parameter_labels(), list(self.curves)
+        if isinstance(options, SplineOptions):
+            given, grid = options.lam, options.log_lam
+        else:
+            given, grid = options.width, None
+        each = len(names) // len(curves)
+        if given is not None and len(given) not in (1, each, len(names)):
+            raise ValueError(
+                f"{self.label} has {len(names)} smoothing parameter(s), but lam has {len(given)} "
+                "values"
+            )
+        held = [None] * len(names) if given is None else given.tolist() * (len(names) // len(given))
+        return [
+            Setting(name, self.label, curves[i // each], value, options.df, grid)
+            for i, (name, value) in enumerate(zip(names, held))
+        ]
+
+    def held_at(self, values: dict[str, float]) -> Smooth[Options]:
+        chosen = np.array([values[name] for name in self.parameter_labels()])
+        if isinstance(self.options, SplineOptions):
+            return self.with_options(lam=chosen, df=None, log_lam=None)
+        return self.with_options(width=chosen, df=None)
 
 
 def _same(first: Any, second: Any) -> bool:

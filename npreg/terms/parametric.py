@@ -8,8 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 from npreg.linalg.rows import Rows
-from npreg.terms.query import Partial, Query
+from npreg.linalg.spaces import Block, Space
+from npreg.terms.query import PartialDerivative, Query
+
+#: What a pseudo-inverse leaves in place of a zero, relative to its other entries.
+_NO_SHARE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +45,15 @@ class ParametricTerm:
     def keys(self) -> tuple[str, ...]:
         return self.factors + self.numerics
 
-    def rows(self, query: Query, partial: Partial) -> Rows | None:
-        orders, factor = partial
+    def rows(self, query: Query, derivative: PartialDerivative) -> Rows | None:
+        orders, factor = derivative
         if any(key not in self.numerics or order > 1 for key, order in orders.items()):
             return None
         values = np.ones((1, query.count))
         for key, centre in zip(self.numerics, self.centres):
             if key not in orders:
-                values = row_products(values, query.columns[key] - centre[:, None])
+                origin = 0.0 if query.from_zero else centre[:, None]
+                values = row_products(values, query.columns[key] - origin)
             elif factor is not None:
                 values, factor = row_products(values, factor), None
         rows = Rows.dense(values if factor is None else values * factor)
@@ -57,6 +63,9 @@ class ParametricTerm:
         for key, count in zip(self.factors[1:], self.level_counts[1:]):
             cell = cell * count + query.columns[key]
         return rows.shifted(cell * len(values))
+
+    def blocks(self, start: int) -> list[Block]:
+        return [Block(self.label, slice(start, start + self.size), Space(self.coding))]
 
     @property
     def cells(self) -> int:
@@ -84,6 +93,25 @@ class ParametricPart:
     def is_constant(self) -> bool:
         """Whether there is at most an intercept, which a lone smooth can carry."""
         return not any(term.keys for term in self.terms)
+
+    @property
+    def has_intercept(self) -> bool:
+        return any(not term.keys for term in self.terms)
+
+    @cached_property
+    def parameter_map(self) -> Array:
+        """From the coefficients of the terms' rows to patsy's parameters."""
+        from scipy.linalg import block_diag
+
+        decoders = [np.linalg.pinv(term.coding) for term in self.terms]
+        return self.uncentre @ block_diag(*decoders) if decoders else self.uncentre
+
+    def uncentred(self, label: str) -> Array:
+        """From the same coefficients to those of one term's rows when they count from 0."""
+        (term,) = (term for term in self.terms if term.label == label)
+        first = self.names.index(term.names[0])
+        shares = term.coding @ self.parameter_map[first : first + len(term.names)]
+        return shares * (np.abs(shares) > _NO_SHARE * np.abs(shares).max(axis=0))
 
     @classmethod
     def intercept(cls) -> ParametricPart:

@@ -1,4 +1,4 @@
-"""What is asked of a fitted model: a value or derivative, of all of it or of one curve."""
+"""What is asked of a model: a value or a derivative, of all of it or one term, at some points."""
 
 from __future__ import annotations
 
@@ -8,46 +8,58 @@ from typing import NamedTuple
 import numpy as np
 
 from npreg.arrays import Array, Columns
+from npreg.data.chunk import Chunk
 
 
-class Partial(NamedTuple):
+class PartialDerivative(NamedTuple):
     """`factor` times the derivative of these orders by column; no orders means the value."""
 
     orders: dict[str, int]
     factor: Array | None = None
 
 
-class Part(NamedTuple):
-    term: str
-    level: int | None = None  # of a by= factor; None for all
+VALUE = (PartialDerivative({}),)
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """The sum of the `partials` at each row of `columns`."""
+    """The sum of the `derivatives` at each row of `columns`."""
 
     columns: Columns
     count: int
-    partials: tuple[Partial, ...] = (Partial({}),)
-    part: Part | None = None
-    is_training: bool = False
+    derivatives: tuple[PartialDerivative, ...] = VALUE
+    term: str | None = None  # None for the whole linear predictor
+    level: int | None = None  # of the term's by= factor; None for all
+    is_training: bool = False  # whether the points are all the rows of the fit
+    from_zero: bool = False  # whether a parametric term counts from 0, and not from its mean
+
+    @classmethod
+    def at(cls, chunk: Chunk) -> Query:
+        return cls(chunk.columns, len(chunk.y), is_training=chunk.place is None)
 
     @property
     def is_value(self) -> bool:
-        first = self.partials[0]
-        return len(self.partials) == 1 and not first.orders and first.factor is None
+        first = self.derivatives[0]
+        return len(self.derivatives) == 1 and not first.orders and first.factor is None
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether the answer is the fitted values."""
+        return self.is_training and self.is_value and self.term is None
+
+    def concerns(self, label: str) -> bool:
+        return self.term in (None, label)
 
     def take(self, rows: slice | Array) -> Query:
         if isinstance(rows, slice) and rows == slice(0, self.count):
             return self
-        count = len(range(self.count)[rows]) if isinstance(rows, slice) else len(rows)
         return replace(
             self,
             columns={key: column[..., rows] for key, column in self.columns.items()},
-            count=count,
-            partials=tuple(
-                Partial(orders, None if factor is None else factor[..., rows])
-                for orders, factor in self.partials
+            count=len(range(self.count)[rows]) if isinstance(rows, slice) else len(rows),
+            derivatives=tuple(
+                PartialDerivative(orders, None if factor is None else factor[..., rows])
+                for orders, factor in self.derivatives
             ),
             is_training=False,
         )

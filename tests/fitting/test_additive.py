@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 import npreg
-from npreg.fitting import additive
+from npreg.fitting.backfitting import additive
 
 DATA = sample(200).assign(k=np.arange(200) % 4)
 RANDOM = np.random.default_rng(1)
@@ -232,8 +232,8 @@ def test_spline_proxy_is_near_the_exact_backfit_under_concurvity(monkeypatch):
 
 
 def test_unconverged_backfit_names_its_terms(monkeypatch):
-    monkeypatch.setattr("npreg.fitting.backfit._RESTARTS", 1)
-    monkeypatch.setattr("npreg.fitting.backfit._SWEEPS_A_RESTART", 1)
+    monkeypatch.setattr("npreg.fitting.backfitting.equations._RESTARTS", 1)
+    monkeypatch.setattr("npreg.fitting.backfitting.equations._SWEEPS_A_RESTART", 1)
     with pytest.warns(npreg.ConvergenceWarning, match=r"lo\(x\), lo\(v\)"):
         result = fit("lo(x, span=0.2) + lo(v, span=0.2)", DATA.eval("v = x + z / 20"))
     assert not result.converged

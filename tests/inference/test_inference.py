@@ -216,12 +216,12 @@ def test_panel_series_are_independent_in_any_order():
     )
     data["y"] = lfilter([1], [1, -0.6], random.normal(size=(2, 300))).ravel()
     shuffled = data.sample(frac=1, random_state=0)
-    rho = fit("g + s(t)", data, ar1=True).rho
+    rho = fit("g + s(t)", data, ar1=True, groups="g").rho
     assert rho == pytest.approx(0.6, abs=0.07)
-    assert fit("g + s(t)", shuffled, ar1=True).rho == pytest.approx(rho)
-    assert fit("s(t)", data, ar1=True).rho == pytest.approx(rho, abs=0.02)
-    with pytest.raises(ValueError, match="t has repeated values"):
-        fit("s(t)", shuffled, ar1=True)
+    assert fit("g + s(t)", shuffled, ar1=True, groups="g").rho == pytest.approx(rho)
+    assert fit("s(t)", shuffled, ar1=True, groups="g").rho == pytest.approx(rho, abs=0.02)
+    with pytest.raises(ValueError, match="time=.*groups="):
+        fit("g + s(t)", data, ar1=True)
 
 
 def test_variance_model_may_use_other_columns():

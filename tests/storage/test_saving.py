@@ -26,7 +26,7 @@ DATA["n"] = np.floor(np.exp(DATA.y))
         *((terms, {}) for terms in TERMS),
         ("x + g", {"weights": "w", "cov_type": "HC3"}),
         ("lo(x, robust=2)", {"variance": "s(z)"}),
-        ("s(x, period=1) + bs(z, df=4) + standardize(w)", {"ar1": True}),
+        ("s(x, period=1) + bs(z, df=4) + standardize(w)", {"ar1": True, "time": range(120)}),
         ("s(x)", {"validation": sample(50, 1).query("0.1 < x < 0.9")}),
         ("n ~ s(x) + lo(z)", {"family": "negative_binomial", "offset": "w"}),
         ("w ~ s(x)", {"family": families.Gamma(families.links.Log())}),

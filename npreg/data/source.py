@@ -1,0 +1,123 @@
+"""Where a model's rows come from. Fitting sees them a chunk at a time, and keeps what adds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.data.chunk import Chunk
+from npreg.parallel import chunks, dot, map_threads
+
+Summary = TypeVar("Summary")
+
+#: Rows to a chunk. With so few, numpy's temporaries stay in cache.
+CACHED_ROWS = 32_768
+
+#: For a pass that makes no temporaries, which threads would not speed up on fewer.
+_SURVEYED_ROWS = 2**21
+
+
+class Survey(NamedTuple):
+    """What a first pass learns."""
+
+    rows: int
+    observations: float  # the sum of the frequencies
+    weight: float
+    mean: float  # of y, weighted
+    mean_offset: float
+    has_offset: bool
+    y_bounds: tuple[float, float]
+    bounds: dict[str, tuple[float, float]]  # of each column that has one value a row
+
+
+class RowSource(Protocol):
+    @property
+    def survey(self) -> Survey: ...
+
+    def reduce(self, summarise: Callable[[Chunk], Summary], size: int = CACHED_ROWS) -> Summary:
+        """One pass: the sum of the summaries of chunks of about `size` rows.
+
+        Summaries are numbers, arrays, lists (which join) or tuples of them. A series is never cut.
+        """
+
+    def map(self, function: Callable[[Chunk], Array], size: int = CACHED_ROWS) -> Array:
+        """One pass that gives a value for each row."""
+
+    @property
+    def whole(self) -> Chunk:
+        """All the rows at once, for what needs their order or their neighbours."""
+
+    def replaced(self, **changes: Any) -> RowSource:
+        """The same rows, with other values for some fields of their chunks."""
+
+
+def add(total: Any, summary: Any) -> Any:
+    if not isinstance(total, tuple):
+        return total + summary
+    return getattr(total, "_make", tuple)(map(add, total, summary))
+
+
+class InMemory:
+    def __init__(self, whole: Chunk) -> None:
+        self.whole = whole
+
+    def _each(self, function: Callable[[Chunk], Any], size: int) -> Any:
+        whole = self.whole
+        places = chunks(len(whole.y), size)
+        if len(places) == 1 or whole.timeline is not None:
+            return [function(whole)]
+        return map_threads(lambda place: function(whole.take(place)), places)
+
+    def reduce(self, summarise: Callable[[Chunk], Summary], size: int = CACHED_ROWS) -> Summary:
+        return functools.reduce(add, self._each(summarise, size))
+
+    def map(self, function: Callable[[Chunk], Array], size: int = CACHED_ROWS) -> Array:
+        values = np.empty(len(self.whole.y))
+        list(self._each(lambda chunk: np.copyto(chunk.own(values), function(chunk)), size))
+        return values
+
+    def replaced(self, **changes: Any) -> InMemory:
+        return InMemory(replace(self.whole, **changes))
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey_of(self)
+
+
+def survey_of(rows: RowSource) -> Survey:
+    def summarise(chunk: Chunk) -> tuple[Array, list[dict[Any, Any]]]:
+        y, weights = chunk.y, chunk.weights
+        offset = 0.0 if chunk.offset is None else dot(weights, chunk.offset)
+        lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1 and c is not y}
+        bounds = {key: (c.min(), c.max()) for key, c in {**lines, "": y}.items()}
+        bounds |= {key: bounds[""] for key, c in chunk.columns.items() if c is y}
+        sums = [len(y), chunk.observations, weights.sum(), dot(weights, y), offset]
+        return np.array([*sums, chunk.offset is not None]), [bounds]
+
+    sums, parts = rows.reduce(summarise, _SURVEYED_ROWS)
+    count, observations, weight, y, offset, has_offset = sums.tolist()
+    bounds = {k: (min(p[k][0] for p in parts), max(p[k][1] for p in parts)) for k in parts[0]}
+    means = y / weight, offset / weight
+    return Survey(int(count), observations, weight, *means, has_offset > 0, bounds.pop(""), bounds)
+
+
+class NoRows:
+    """Stands in for the rows of a fit that was saved without them."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise ValueError(
+            "this needs the rows of the fit, which was saved with data=False; it can still predict "
+            "for new data, with bands, and give its coefficients and summary"
+        )
+
+    reduce = map = replaced = _refuse
+    whole: Any = property(_refuse)

@@ -1,0 +1,1 @@
+"""Local terms beside other terms."""

@@ -1,0 +1,189 @@
+"""The smoother of parametric and spline terms: a design, and a solution in its columns."""
+
+from __future__ import annotations
+
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.data.chunk import Chunk, Working
+from npreg.fitting.design import Design
+from npreg.fitting.fitter import WorkingRule
+from npreg.fitting.problem import Problem
+from npreg.fitting.smoother import Noise, Smoother
+from npreg.linalg.covariance import WORK_ENTRIES, Covariance, Matrix, sandwich
+from npreg.linalg.solver import Freedom, Solution, Solver
+from npreg.parallel import chunks
+from npreg.terms.query import Query
+
+
+def leverage_of(design: Design, posterior: Covariance, chunk: Chunk, working: Working) -> Array:
+    """The diagonal of X V X' P, where P is the precision of the noise."""
+    rows = design.at(chunk)
+    squares = posterior.of_rows(rows)
+    if working.whitening is None:
+        return squares * working.weights
+    previous, own, lag = working.whitening
+    cross = own * lag * posterior.of_rows(rows, rows.take(previous))
+    as_previous = np.bincount(previous, cross + lag**2 * squares[previous], len(own))
+    return own**2 * squares + cross + as_previous
+
+
+class PenalisedSmoother(Smoother):
+    def __init__(
+        self,
+        problem: Problem,
+        design: Design,
+        solution: Solution,
+        working_at: WorkingRule,
+        solver: Solver,
+    ) -> None:
+        """Predictions and their Bayesian variances need only the design and the solution."""
+        self.problem, self.design, self.solution = problem, design, solution
+        self.working_at, self.solver, self.coefficients = working_at, solver, solution.coefficients
+        self._sandwiches: WeakKeyDictionary[Noise, Covariance] = WeakKeyDictionary()
+
+    @property
+    def block(self) -> PenalisedSmoother:
+        return self
+
+    @property
+    def position(self) -> Array:
+        return self.coefficients
+
+    @cached_property
+    def working(self) -> Working:
+        return self.working_at(self.problem.rows.whole)
+
+    def at(self, chunk: Chunk) -> Array:
+        return self.design.times_at(chunk, self.coefficients)
+
+    def _on_rows(self, coefficients: Array) -> Array:
+        times = partial(self.design.times_at, coefficients=coefficients)
+        return self.problem.rows.map(times, self.design.chunk_rows)
+
+    @cached_property
+    def fitted(self) -> Array:
+        return self._on_rows(self.coefficients)
+
+    @cached_property
+    def leverage(self) -> Array:
+        rule = partial(leverage_of, self.design, self.solution.posterior)
+        return self.problem.rows.map(lambda c: rule(c, self.working_at(c)), self.design.chunk_rows)
+
+    @property
+    def edf(self) -> float:
+        return self.solution.edf
+
+    @property
+    def reference_df(self) -> float:
+        return self.solution.reference_df
+
+    @cached_property
+    def curves(self) -> dict[str, Freedom]:
+        parametric = {term.label for term in self.design.parametric.terms}
+        return {k: freedom for k, freedom in self.solution.curves.items() if k not in parametric}
+
+    @cached_property
+    def parameter_map(self) -> Array:
+        """From the coefficients to patsy's parameters; NaN rows for the aliased ones."""
+        if self.solution.means is not None:
+            return self.solution.means[None]
+        parametric = self.design.parametric
+        known = parametric.parameter_map
+        rows = np.pad(known, ((0, 0), (0, self.design.width - known.shape[1])))
+        for term in parametric.terms:
+            rows[parametric.names.index(term.names[0]) + self.solution.dropped[term.label]] = np.nan
+        return rows
+
+    def solve(self, loads: Array) -> Array:
+        """V X' times one value a row."""
+        design = self.design
+
+        def moment(chunk: Chunk) -> Array:
+            return design.at(chunk).transposed_times(chunk.own(loads), design.width)
+
+        return self.solution.posterior @ self.problem.rows.reduce(moment, design.chunk_rows)
+
+    def _centring(self, query: Query) -> Array | None:
+        """A row to subtract from each row of the query, where a curve has not been centred."""
+        return self.solution.means if query.term is not None and query.is_value else None
+
+    def predict(self, query: Query, response: Array | None = None) -> Array:
+        coefficients, centre = self.coefficients, 0.0
+        if response is not None:
+            centre = response.mean() if self.solver.centre and query.term is None else 0.0
+            coefficients = self.solve(self.working.precision_times(response - centre))
+        if query.is_fit:
+            return self.fitted if response is None else self._on_rows(coefficients) + centre
+        values, centring = self.design.times(query, coefficients), self._centring(query)
+        if centring is not None:
+            centre = -float(centring @ coefficients)
+        return values + centre if query.is_value and centre else values
+
+    def meat(self, noise: Noise) -> Matrix | None:
+        """The variance of X'Wz, if it is not the scale times X'WX."""
+        if noise.meat is not None or (variances := noise.variances) is None:
+            return noise.meat
+
+        def summarise(chunk: Chunk) -> Array:
+            weights = self.working_at(chunk).weights ** 2 * chunk.own(variances)
+            return self.solver.summarise(self.design.at(chunk), weights, chunk.y)
+
+        return self.solver.gram(self.problem.rows.reduce(summarise, self.design.chunk_rows))
+
+    def full_covariance(self, noise: Noise) -> tuple[float, Covariance]:
+        """Of all the coefficients: a scale, and the matrix that it multiplies."""
+        posterior, gram = self.solution.posterior, self.solution.gram
+        if noise.variances is None and noise.meat is None and noise.bayesian:
+            return noise.scale, posterior
+        if noise not in self._sandwiches:
+            meat, scale = self.meat(noise), noise.scale
+
+            def times(right: Array) -> Array:
+                return scale * (gram @ right) if meat is None else meat @ right
+
+            self._sandwiches[noise] = sandwich(posterior, gram, times, scale * noise.bayesian)
+        return 1.0, self._sandwiches[noise]
+
+    def variance(self, query: Query, noise: Noise) -> Array:
+        scale, covariance = self.full_covariance(noise)
+        variances = self.design.each_row(query, covariance.of_rows)
+        if (centring := self._centring(query)) is not None:
+            shared = covariance @ centring
+            variances += centring @ shared - 2 * self.design.times(query, shared)
+        return scale * np.maximum(variances, 0)
+
+    def dense_rows(self, query: Query) -> Array:
+        rows, centring = self.design.rows(query).to_dense(self.design.width), self._centring(query)
+        return rows if centring is None else rows - centring
+
+    def _parts(self, query: Query) -> list[slice]:
+        return chunks(query.count, max(1, WORK_ENTRIES // self.design.width))
+
+    def covariance(self, query: Query, noise: Noise) -> Array:
+        scale, covariance = self.full_covariance(noise)
+        sparse = self.design.rows(query).to_sparse(self.design.width)
+        centring, columns = self._centring(query), []
+        for part in self._parts(query):
+            solved = covariance @ self.dense_rows(query.take(part)).T
+            columns.append(sparse @ solved - (0 if centring is None else centring @ solved))
+        return scale * np.hstack(columns)
+
+    def coefficient_covariance(self, combinations: Array, noise: Noise) -> Array:
+        scale, covariance = self.full_covariance(noise)
+        return scale * combinations @ (covariance @ combinations.T)
+
+    def matrix(self, query: Query) -> Array:
+        rows = np.empty((query.count, len(self.working.weights)))
+        for part in self._parts(query):
+            solved = self.solution.posterior @ self.dense_rows(query.take(part)).T
+            for i, coefficients in enumerate(np.ascontiguousarray(solved.T), part.start):
+                rows[i] = self.working.precision_times(self._on_rows(coefficients))
+        return rows
+
+    def transposed(self, loads: Array) -> Array:
+        return self.working.precision_times(self._on_rows(self.solve(loads)))

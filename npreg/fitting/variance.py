@@ -1,0 +1,65 @@
+"""A model of the mean and one of the variance, fitted together and then shown as two fits."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from npreg.fitting.estimate import Fit, estimate, estimate_jointly, settled
+from npreg.fitting.problem import Problem
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.likelihoods.location_scale import LocationScale
+from npreg.likelihoods.registry import resolve
+from npreg.rounding import rounding
+
+
+class MeanAndVariance(NamedTuple):
+    mean: Fit  # its rows have the prior weights times `reference` over the fitted variance
+    variance: Fit  # a Gamma model of the squared residuals, whose scores are the likelihood's
+    reference: float
+
+
+def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
+    """The rows of `variance` need only its columns."""
+    whole, plain = mean.rows.whole, estimate(mean)
+    errors = whole.less_offset(whole.y) - plain.smoother.fitted
+    if np.abs(errors).max() <= rounding(np.ptp(whole.y), mean.rows.survey.mean):
+        raise ValueError("the fit is perfect, so there is no variance to model")
+    squares = (plain.smoother.working.weights * errors**2).sum()
+    reference = float(squares / max(whole.observations - plain.smoother.edf, 1))
+    joint = LocationScale(
+        rho=plain.held.likelihood.parameters.get("rho"),
+        estimates=mean.likelihood.estimates,
+        reference=reference,
+        is_robust=mean.robust_passes > 0,
+    )
+    rows = mean.rows.replaced(columns=variance.rows.whole.columns | whole.columns)
+    location, spread = estimate_jointly(
+        [
+            replace(mean, rows=rows, likelihood=joint),
+            replace(variance, rows=rows, likelihood=joint, predictor=1),
+        ]
+    )
+    # The last working response of the variance is eta + squares / variance - 1.
+    eta, working = spread.smoother.fitted, spread.smoother.working
+    ratios = np.maximum(working.response - eta + 1, np.finfo(float).eps)
+    squared = variance.rows.replaced(y=np.exp(eta) * ratios, weights=working.weights)
+    weights = whole.weights * reference * np.exp(-eta)
+    if not mean.robust_passes:
+        weights = location.smoother.working.weights
+    errors_model = Gaussian(rho=location.held.likelihood.parameters.get("rho"))
+    gamma = resolve("gamma", "log")
+    return MeanAndVariance(
+        _alone(
+            location,
+            mean,
+            replace(mean, rows=mean.rows.replaced(weights=weights), likelihood=errors_model),
+        ),
+        _alone(spread, replace(variance, rows=squared, likelihood=gamma), None),
+        reference,
+    )
+
+
+def _alone(fit: Fit, written: Problem, held: Problem | None) -> Fit:
+    held = replace(held or written, smooths=fit.held.smooths, validation=None)
+    return replace(fit, written=written, held=held, smoother=settled(fit.smoother, held))

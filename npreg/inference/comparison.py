@@ -1,0 +1,135 @@
+"""Tests between nested models that stay valid when the smoothing was chosen from the data.
+
+A selected fit has already looked for whatever it is then credited with, so its F test rejects too
+often. The larger model is therefore tested at fixed smoothings that double its degrees of freedom
+(after Baraud, Huet and Laurent 2003), and the p-values are merged by the Cauchy combination (Liu
+and Xie 2020), which holds however they are correlated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from npreg.fitting.estimate import estimate
+from npreg.fitting.problem import Problem
+from npreg.fitting.selection.widths import widest
+from npreg.inference.coefficients import Test
+from npreg.inference.statistics import NO_DF, Statistics
+from npreg.parallel import dot
+from npreg.terms.local import LocalTerm
+from npreg.terms.options import LocalOptions, Smooth
+from npreg.terms.parametric import ParametricPart
+from npreg.terms.spline import SplineTerm
+
+#: There are at least these many smoothings. They go on until they are as rough as the selected one,
+#: or spend this share of the rows, past which too few are left to estimate the noise.
+_LEAST_DOUBLINGS, _MOST_SPENT = 4, 0.6
+
+#: A search tries fewer fits than there are rows, which gives a Bonferroni bound. Below this, that
+#: bound is the answer, and nothing need be refitted.
+_BEYOND_DOUBT = 1e-10
+
+#: A p-value near 1 would cancel a small one in the Cauchy combination.
+_GREATEST_PVALUE = 0.9
+
+#: The fixed smoothing of a term at each doubling.
+Doubling = Callable[[Smooth[Any], int], Smooth[Any]]
+
+
+def refit(like: Statistics, problem: Problem) -> Statistics:
+    return Statistics(estimate(problem), like.cov_type)
+
+
+def without_robustness(statistics: Statistics) -> Statistics:
+    """The plain fit to a robust fit's pseudo-values (Cleveland, Grosse and Shyu 1992)."""
+    if not statistics.problem.robust_passes:
+        return statistics
+    rows = statistics.rows.replaced(y=statistics.mean + statistics.pseudo_errors)
+    return refit(statistics, replace(_plain(statistics.problem), rows=rows))
+
+
+def _plain(problem: Problem) -> Problem:
+    return problem.with_smooths({t.label: t.with_options(robust=0) for t in problem.locals})
+
+
+def compare(
+    larger: Statistics, smaller: Problem, selected: list[str], doubling: Doubling | None = None
+) -> Test:
+    """Test a plain fit against the terms of a smaller problem, on the larger one's rows. `selected`
+    names the larger one's terms that were chosen from the data, and are not among the smaller's."""
+    full = larger.problem
+    rows = full.rows.replaced(columns=smaller.rows.whole.columns | full.rows.whole.columns)
+    parametric = smaller.parametric if smaller.parametric.terms else ParametricPart.intercept()
+    null = refit(
+        larger, _plain(replace(full, rows=rows, parametric=parametric, smooths=smaller.smooths))
+    )
+    own = _f_test(null, larger)
+    if not selected:
+        return own
+    if own.pvalue * larger.observations < _BEYOND_DOUBT:
+        return own._replace(pvalue=own.pvalue * larger.observations)
+    shared = {term.label for term in full.smooths} - set(selected)
+    replaced = [label for t in smaller.smooths if t.label not in shared for label in t.curves]
+    start = sum(null.smoother.test_freedom[label].edf for label in replaced)
+    doubling = doubling or (lambda term, times: _doubled(term, times, full, start))
+    pvalues, spent = [], 0.0
+    for times in count():
+        try:
+            terms = {t.label: doubling(t, times) for t in full.smooths if t.label in selected}
+            fixed = refit(larger, full.with_smooths(terms))
+        except ValueError:  # rougher than the data or the basis allow
+            break
+        before, spent = spent, fixed.smoother.reference_df
+        if spent > _MOST_SPENT * larger.observations:
+            break
+        pvalues.append(_f_test(null, fixed).pvalue)
+        is_rough_enough = spent >= larger.smoother.reference_df or spent < before + 1
+        if times + 1 >= _LEAST_DOUBLINGS and is_rough_enough:
+            break
+    usable = np.clip([p for p in pvalues if not np.isnan(p)], 1e-300, _GREATEST_PVALUE)
+    if not len(usable):
+        return own
+    return own._replace(pvalue=float(np.arctan2(1, np.mean(1 / np.tan(np.pi * usable))) / np.pi))
+
+
+def _doubled(term: Smooth[Any], times: int, problem: Problem, replaced: float) -> Smooth[Any]:
+    """A spline gets 1, 2, 4... degrees of freedom more than it has anyway. A window halves."""
+    if not isinstance(term.options, LocalOptions):
+        least = max(SplineTerm(term).space.null_space.shape[1], replaced + 1)
+        return term.with_options(lam=None, df=least + 2**times)
+    top = widest(LocalTerm(term, problem.rows.whole))
+    if term.options.nearest:
+        return term.with_options(width=top / 2**times)
+    # A third of the widest bandwidth is about as wide as a span of 1.
+    return term.with_options(width=top / 3 / 2 ** (times / len(top)))
+
+
+def _f_test(null: Statistics, larger: Statistics) -> Test:
+    """Cleveland and Devlin's (1988) F test, with tr(2S - S'S) for the degrees of freedom."""
+    df = larger.smoother.reference_df - null.smoother.reference_df
+    df_resid = larger.observations - larger.smoother.reference_df
+    gain = max(null.deviance - larger.deviance, 0.0)
+    if df < NO_DF or df_resid < NO_DF:
+        return Test(max(df, 0.0), np.nan, np.nan)
+    if gain <= larger.negligible:
+        return Test(df, 0.0, 1.0)
+    scale = larger.pearson / df_resid if larger.use_t else larger.scale
+    if larger.cov_type == "HC3":
+        # The noise that matters is that of the rows on which the larger model gains its freedom.
+        shares = np.maximum(larger.smoother.leverage - null.smoother.leverage, 1e-12)
+        scale = dot(shares, larger.noise.variances * larger.smoother.working.weights) / shares.sum()
+    wald = gain / scale if scale > 0 else np.inf
+    # Directions that are only partly fitted vary less than whole ones would. Satterthwaite's
+    # correction needs their mean share, which is close to the ratio of the two kinds of df.
+    share = min(float(np.clip(1 - (_shrunken(larger) - _shrunken(null)) / df, 0.5, 1)), df)
+    pvalue = larger.tail(wald / share, df / share, df_resid)
+    return Test(df, wald / df if larger.use_t else wald, float(pvalue))
+
+
+def _shrunken(statistics: Statistics) -> float:
+    return sum(curve.reference - curve.edf for curve in statistics.smoother.test_freedom.values())

@@ -1,0 +1,138 @@
+"""Predictions, slopes and terms as linear functionals of the fit, with one route to a band."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.fitting.estimate import estimate
+from npreg.inference.statistics import Statistics
+from npreg.terms.query import VALUE, PartialDerivative, Query
+
+#: What choosing a bandwidth adds to the variance, in degrees of freedom. Set by simulation.
+SELECTION_DF = 1.5
+
+#: A simultaneous band is simulated from these many draws, which fix its width to about 0.5%.
+_DRAWS, _SEED = 10_000, 20_240_229
+
+#: It looks at so many of the points for each degree of freedom, within these bounds.
+_POINTS_A_DF, _POINTS = 20, (200, 1000)
+
+#: Directions of the correlation matrix with less variance than this do not move the maximum.
+_IDLE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Functional:
+    statistics: Statistics
+    query: Query
+    values: Array
+    widening: float = 1.0  # of the bands, for a bandwidth that was chosen from these data
+    bias_ratio: float = 0.0  # the typical bias, in standard errors
+
+    @property
+    def _shared_variance(self) -> float:
+        """A centred curve counts the uncertainty of the mean too. Its band would otherwise pinch to
+        nothing where a nearly straight curve crosses 0 (Marra and Wood 2012)."""
+        query, block = self.query, self.statistics.smoother.block
+        if block is None or query.term is None or not query.is_value:
+            return 0.0
+        terms = (t for t in self.statistics.problem.smooths if t.label == query.term)
+        spaces = [block.design.blocks[next(iter(term.curves))].space for term in terms]
+        is_centred = spaces and spaces[0].constant is not None
+        return self.statistics.mean_variance if is_centred else 0.0
+
+    @cached_property
+    def errors(self) -> Array:
+        variances = self.statistics.smoother.variance(self.query, self.statistics.noise)
+        return np.sqrt(variances + self._shared_variance)
+
+    def covariance(self, points: Array) -> Array:
+        own = self.statistics.smoother.covariance(self.query.take(points), self.statistics.noise)
+        return own + self._shared_variance
+
+    def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
+        critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)
+        reach = self.widening * critical * self.errors
+        return self.values - reach, self.values + reach
+
+    def _critical(self, alpha: float) -> float:
+        """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""
+        from scipy.special import chndtrix
+
+        critical = self.statistics.critical(alpha)
+        if not self.bias_ratio:
+            return critical
+        biased, plain = chndtrix(1 - alpha, 1, [self.bias_ratio**2, 0])
+        return critical * np.sqrt(biased / plain)
+
+    def _simultaneous_critical(self, alpha: float) -> float:
+        """The quantile of the largest standardised error over the points, by seeded simulation
+        (Ruppert, Wand and Carroll 2003)."""
+        statistics, pointwise = self.statistics, self._critical(alpha)
+        usable = np.flatnonzero(self.errors > 0)
+        if len(usable) < 2:
+            return pointwise
+        # In order of the predictors, so that the order of the rows does not change the draws.
+        keys = np.vstack([self.values, *self.query.columns.values()])
+        usable = usable[np.lexsort(keys[:, usable])]
+        count = min(int(np.clip(_POINTS_A_DF * statistics.smoother.edf, *_POINTS)), len(usable))
+        covariance = self.covariance(usable[np.linspace(0, len(usable) - 1, count).astype(np.intp)])
+        errors = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+        values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
+        root = vectors[:, values > _IDLE] * np.sqrt(values[values > _IDLE])
+        root *= np.sign(np.arange(1, len(root) + 1) ** 0.5 @ root)  # signs that any BLAS agrees on
+        random, df = np.random.default_rng(_SEED), statistics.df_resid
+        chi = np.sqrt(random.chisquare(df, _DRAWS) / df) if statistics.use_t else 1
+        peaks = np.abs(root[:, ::-1] @ random.standard_normal((root.shape[1], _DRAWS))).max(axis=0)
+        return max(float(np.quantile(peaks / chi, 1 - alpha)), pointwise)
+
+
+def functional(statistics: Statistics, query: Query, offset: Array | float = 0.0) -> Functional:
+    """On the scale of the linear predictor, except that a slope of the whole fit is of the mean."""
+    smoother = statistics.smoother
+    values = smoother.fitted if query.is_fit else smoother.predict(query)
+    if query.term is None and query.is_value:
+        values = values + offset
+    elif query.term is None and statistics.likelihood.family is not None:
+        if sum(query.derivatives[0].orders.values()) > 1:
+            raise ValueError(
+                "only first derivatives pass through a link; partial_values(label, deriv=) gives "
+                "any on the scale of the linear predictor"
+            )
+        # The delta method: h'(eta) eta' moves by h'(eta) d(eta') + h''(eta) eta' d(eta).
+        eta = smoother.predict(replace(query, derivatives=VALUE)) + offset
+        slope, bend = statistics.likelihood.mean_slopes(eta)
+        scaled = [
+            PartialDerivative(o, slope if f is None else slope * f) for o, f in query.derivatives
+        ]
+        query = replace(query, derivatives=(*scaled, PartialDerivative({}, bend * values)))
+        values = slope * values
+    return Functional(statistics, query, values)
+
+
+def allowing_for_selection(found: Functional, chosen: Statistics, is_biased: bool) -> Functional:
+    """A selected bandwidth follows the noise, the more so the fewer its degrees of freedom. It also
+    balances bias against variance, which fixes their ratio."""
+    terms = chosen.fit.written.locals
+    terms = [t for t in terms if t.options.is_selected and found.query.concerns(t.label)]
+    if not terms:
+        return found
+    edf = 1 + sum(chosen.smoother.curves[term.label].edf for term in terms)
+    ratio = max(len(t.keys) / (4 * (t.options.degree // 2 + 1)) for t in terms)
+    return replace(
+        found, widening=np.sqrt(1 + SELECTION_DF / edf), bias_ratio=is_biased * ratio**0.5
+    )
+
+
+def without_leading_bias(statistics: Statistics, parity: int) -> Statistics:
+    """The local terms at the same bandwidths, and the first higher degree of a derivative's own
+    parity, from which its leading bias comes (Calonico, Cattaneo and Farrell 2018)."""
+    raised = {
+        t.label: t.with_options(degree=t.options.degree + 2 - (t.options.degree + parity) % 2)
+        for t in statistics.problem.locals
+    }
+    return Statistics(estimate(statistics.problem.with_smooths(raised)), statistics.cov_type)

@@ -1,0 +1,283 @@
+"""The residuals and the scalar statistics of a fit, written once for every smoother and family."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.data.chunk import Chunk
+from npreg.fitting.estimate import Fit, estimate
+from npreg.fitting.selection.newton import descend, differences, stencil
+from npreg.fitting.smoother import Noise
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.local.robust import REJECTED
+from npreg.parallel import dot
+from npreg.rounding import rounding, rounding_squares
+from npreg.terms.parametric import ParametricPart
+from npreg.terms.query import Query
+
+#: Fewer residual degrees of freedom than this are none.
+NO_DF = 1e-6
+
+#: What a fit that is saved without its rows keeps of them.
+KEPT = ("_sums", "null_deviance", "rsquared", "has_constant", "llf", "mean_variance", "negligible")
+
+
+class Statistics:
+    """Scalars come from passes over the rows. Values by row are computed only if they are used."""
+
+    def __init__(
+        self,
+        fit: Fit,
+        cov_type: str,
+        variance: Statistics | None = None,
+        known: dict[str, Any] | None = None,
+    ) -> None:
+        """`variance` is a model of the noise. `known` values are not computed again."""
+        self.fit, self.problem, self.smoother = fit, fit.held, fit.smoother
+        self.rows, self.likelihood = fit.held.rows, fit.held.likelihood
+        self.cov_type, self.variance = cov_type, variance
+        self.observations = self.rows.survey.observations
+        self.use_t = self.likelihood.known_scale is None
+        vars(self).update(known or {})
+
+    def known(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in KEPT}
+
+    def _mean_at(self, chunk: Chunk) -> Array:
+        if "mean" in vars(self):
+            return chunk.own(self.mean)
+        return self.likelihood.mean(chunk.plus_offset(self.smoother.at(chunk)))
+
+    def _each(self, residuals: Callable[[Chunk, Array], Array]) -> Array:
+        return self.rows.map(lambda chunk: residuals(chunk, self._mean_at(chunk)))
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.likelihood.mean(self.rows.whole.plus_offset(self.smoother.fitted))
+
+    @cached_property
+    def errors(self) -> Array:
+        return self.rows.whole.y - self.mean
+
+    @property
+    def pearson_residuals(self) -> Array:
+        return self._each(self.likelihood.pearson_residuals)
+
+    @property
+    def deviance_residuals(self) -> Array:
+        return self._each(self.likelihood.deviance_residuals)
+
+    @property
+    def working_residuals(self) -> Array:
+        return self.smoother.working.response - self.smoother.fitted
+
+    @cached_property
+    def left_out(self) -> Array:
+        """Residuals from the fits that omit one observation each."""
+        whole = self.rows.whole
+        errors = self.smoother.leave_one_out(whole.counts)
+        if self.likelihood.family is None:
+            return errors
+        eta = whole.plus_offset(self.smoother.working.response - errors)
+        return whole.y - self.likelihood.mean(eta)
+
+    @cached_property
+    def robustness(self) -> Array | None:
+        if not self.problem.robust_passes:
+            return None
+        weights = self.smoother.working.weights / self.rows.whole.weights
+        return np.where(weights < 2 * REJECTED, 0, weights)
+
+    @cached_property
+    def pseudo_errors(self) -> Array:
+        """Cleveland's pseudo-residuals: least squares on them acts as the robust fit does."""
+        if self.robustness is None:
+            return self.errors
+        root = np.sqrt(self.robustness)
+        slope = self.rows.whole.total(root * (5 * root - 4)) / self.observations  # the bisquare's
+        return self.errors * self.robustness / max(slope, 0.1)
+
+    @cached_property
+    def _sums(self) -> list[float]:
+        """The deviance, Pearson's statistic and the weighted sum of squared residuals."""
+        likelihood = self.likelihood
+
+        def summarise(chunk: Chunk) -> Array:
+            mean = self._mean_at(chunk)
+            pearson = chunk.total(likelihood.pearson_residuals(chunk, mean) ** 2)
+            if likelihood.family is None:
+                return np.full(3, pearson)
+            deviance = chunk.total(likelihood.deviance_residuals(chunk, mean) ** 2)
+            return np.array([deviance, pearson, dot(chunk.weights, (chunk.y - mean) ** 2)])
+
+        return self.rows.reduce(summarise).tolist()
+
+    @property
+    def deviance(self) -> float:
+        return self._sums[0]
+
+    @property
+    def pearson(self) -> float:
+        return self._sums[1]
+
+    @property
+    def ssr(self) -> float:
+        return self._sums[2]
+
+    @property
+    def df_resid(self) -> float:
+        return max(self.observations - float(self.smoother.spent_df), 0.0)
+
+    @cached_property
+    def scale(self) -> float:
+        if self.likelihood.known_scale is not None:
+            return self.likelihood.known_scale
+        squares = self.pearson
+        if self.robustness is not None:
+            squares = dot(self.rows.whole.weights, self.pseudo_errors**2)
+        return squares / self.df_resid if self.df_resid > NO_DF else math.nan
+
+    @cached_property
+    def noise(self) -> Noise:
+        if self.cov_type == "HC3":
+            counts = self.rows.whole.counts
+            errors = self.working_residuals if self.robustness is None else self.pseudo_errors
+            left = np.maximum(1 - self.smoother.leverage / counts, NO_DF)
+            return Noise(self.scale, (errors / left) ** 2 / counts)
+        if self.robustness is not None:
+            return Noise(self.scale, self.scale / self.rows.whole.weights)
+        return Noise(self.scale)
+
+    @cached_property
+    def mean_variance(self) -> float:
+        """Of the weighted mean of the working response."""
+        working, variances = self.smoother.working, self.noise.variances
+        precision = working.precision_times(np.ones(len(working.weights)))
+        if variances is None:
+            return self.scale / precision.sum()
+        return dot(precision**2, variances) / precision.sum() ** 2
+
+    @cached_property
+    def has_constant(self) -> bool:
+        """Whether the terms can fit a constant, be it only by adding up to one."""
+        problem = self.problem
+        if problem.smooths or any(not term.numerics for term in problem.parametric.terms):
+            return True
+        ones = np.ones(self.rows.survey.rows)
+        return bool(
+            np.abs(self.smoother.predict(Query.at(self.rows.whole), ones) - 1).max()
+            < rounding(1, 1)
+        )
+
+    @cached_property
+    def null_deviance(self) -> float:
+        survey, likelihood = self.rows.survey, self.likelihood
+        is_gaussian, (low, high) = likelihood.family is None, survey.y_bounds
+        level = np.clip(survey.mean, low, high) - survey.mean_offset
+        if is_gaussian and not self.has_constant:
+            level = 0.0
+        elif "rho" in likelihood.parameters or (survey.has_offset and not is_gaussian):
+            problem = replace(self.problem, parametric=ParametricPart.intercept(), smooths=())
+            return Statistics(estimate(problem), "nonrobust").deviance
+
+        def summarise(chunk: Chunk) -> float:
+            mean = chunk.plus_offset(np.full(len(chunk.y), level))
+            return chunk.total(likelihood.deviance_residuals(chunk, mean) ** 2)
+
+        return self.rows.reduce(summarise)
+
+    @cached_property
+    def negligible(self) -> float:
+        """A weighted sum of squares that rounding alone could produce."""
+        survey = self.rows.survey
+        level = survey.mean if self.likelihood.family is None else 1.0
+        return rounding_squares(self.null_deviance, survey.weight, level)
+
+    @cached_property
+    def rsquared(self) -> float:
+        """Of the residuals themselves: not whitened, nor weighted by a model of the variance."""
+        plain, written = self, self.fit.written
+        if self.rows is not written.rows or "rho" in self.likelihood.parameters:
+            likelihood = self.likelihood if self.likelihood.family else Gaussian()
+            held = replace(self.problem, rows=written.rows, likelihood=likelihood)
+            plain = Statistics(replace(self.fit, held=held), "nonrobust")
+        return 1 - plain.deviance / plain.null_deviance if plain.null_deviance > 0 else math.nan
+
+    @property
+    def rsquared_adj(self) -> float:
+        if self.df_resid < NO_DF:
+            return math.nan
+        return 1 - (1 - self.rsquared) * (self.observations - self.has_constant) / self.df_resid
+
+    def _deviances(self, log_scales: Array) -> Array:
+        """-2 log L at each of these scales."""
+        scales, saturated = np.exp(log_scales.ravel()), self.likelihood.saturated
+        return self.deviance / scales + self.rows.reduce(
+            lambda c: np.array([saturated(c, s) for s in scales])
+        )
+
+    @cached_property
+    def llf(self) -> float:
+        """At its maximum in the scale, so that a larger model is never less likely."""
+        if self.use_t and self.deviance == 0:
+            return math.inf
+        scale, free = self.likelihood.known_scale, self.likelihood.free_scale
+        point = np.log([scale or self.deviance / self.observations])
+        if free is not None:
+            starts = np.log([[free], [self.deviance / self.observations]])
+            point, _ = descend(
+                lambda at: self._deviances(at)[0],
+                lambda at: differences(self._deviances(stencil(at))),
+                starts[self._deviances(starts).argmin()],
+                np.array([True]),
+                (point - np.inf, point + np.inf),
+            )
+        return -float(self._deviances(point)[0]) / 2
+
+    @property
+    def parameter_count(self) -> float:
+        """All that was estimated but the scale, which statsmodels does not count."""
+        written = self.fit.written.likelihood
+        others = 0.0 if self.variance is None else self.variance.smoother.edf - 1
+        return self.smoother.edf + written.estimates * len(written.parameters) + others
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.llf + 2 * self.parameter_count
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.llf + math.log(self.observations) * self.parameter_count
+
+    @property
+    def gcv(self) -> float:
+        left = self.observations - self.smoother.edf
+        return self.observations * self.deviance / left**2 if left > NO_DF else math.nan
+
+    @cached_property
+    def cv(self) -> float:
+        whole = self.rows.whole
+        errors = np.where(np.isnan(self.left_out), whole.y - self.rows.survey.mean, self.left_out)
+        return dot(whole.weights, errors**2) / self.observations
+
+    def critical(self, alpha: float) -> float:
+        from scipy.special import ndtri, stdtrit
+
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must lie between 0 and 1, such as 0.05, not {alpha!r}")
+        return float(stdtrit(self.df_resid, 1 - alpha / 2) if self.use_t else ndtri(1 - alpha / 2))
+
+    def tail(self, statistic: Any, df: Any, df_resid: float | None = None) -> Any:
+        """The p-value of a Wald or deviance statistic on `df` degrees of freedom."""
+        from scipy.special import chdtrc, fdtrc
+
+        if not self.use_t:
+            return chdtrc(df, statistic)
+        return fdtrc(df, self.df_resid if df_resid is None else df_resid, statistic / df)

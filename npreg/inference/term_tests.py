@@ -1,0 +1,123 @@
+"""For each smooth term, the test that it is zero."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.fitting.backfitting.additive import BackfitSmoother
+from npreg.fitting.backfitting.proxy import stand_in
+from npreg.fitting.penalised_smoother import PenalisedSmoother
+from npreg.inference.coefficients import Test
+from npreg.inference.comparison import compare, refit, without_robustness
+from npreg.inference.statistics import Statistics
+from npreg.linalg.covariance import WORK_ENTRIES, Band
+from npreg.parallel import one_blas_thread
+from npreg.terms.options import Smooth
+
+#: Wood's test needs the leading eigenvectors of a curve's covariance. Up to this many coefficients
+#: all are found. Beyond, subspace iteration finds those that count, and the p-value is the same.
+_ALL_DIRECTIONS = 300
+
+#: It iterates this often, on twice the test's rank and so many more, but on no fewer than 64.
+_ITERATIONS, _SPARE_DIRECTIONS, _LEAST_DIRECTIONS = 6, 30, 64
+
+#: Eigenvalues below this share of the largest are rounding.
+_NO_VARIANCE = 1e-13
+
+#: The most coefficients of the spline that stands in for a backfitted term that is being tested.
+_LARGEST_STAND_IN = 600
+
+
+def term_tests(statistics: Statistics) -> dict[str, Test]:
+    problem, written = statistics.problem, statistics.fit.written
+    tests = {label: _wood_test(statistics, label) for t in problem.splines for label in t.curves}
+    plain = without_robustness(statistics) if problem.locals else statistics
+    for term, as_written in zip(problem.locals, written.locals):
+        tests[term.label] = _local_test(plain, term, [term.label] * as_written.options.is_selected)
+    return {label: tests[label] for term in problem.smooths for label in term.curves}
+
+
+def _local_test(statistics: Statistics, term: Smooth[Any], selected: list[str]) -> Test:
+    """Beside other terms it is made on the working response, with splines standing in for the local
+    terms, which costs no backfitting. The others' fits are taken off the response first."""
+    smoother, problem = statistics.smoother, statistics.problem
+    if not isinstance(smoother, BackfitSmoother):
+        return compare(statistics, replace(problem, smooths=()), selected)
+
+    def spline(edf: float) -> Smooth[Any]:
+        return stand_in(term, edf, problem, _LARGEST_STAND_IN)
+
+    own = [component.term.label for component in smoother.components].index(term.label)
+    response = smoother.working.response - smoother.parts.sum(axis=0) + smoother.parts[own]
+    tested = {term.label: spline(smoother.components[own].smoother.reference_df)}
+    linear = problem.working_model(replace(smoother.working, response=response))
+    linear = linear.with_smooths(smoother.proxy.stand_ins | tested)
+    null = replace(linear, smooths=tuple(t for t in linear.smooths if t.label != term.label))
+    least = 2 ** len(term.keys)
+    return compare(
+        refit(statistics, linear), null, selected, lambda _, times: spline(least << times)
+    )
+
+
+@one_blas_thread
+def _wood_test(statistics: Statistics, label: str) -> Test:
+    """Wood (2013, Biometrika 100): a Wald test through a pseudo-inverse of fractional rank."""
+    smoother = statistics.smoother
+    assert smoother.block is not None
+    rank = smoother.curves[label].reference
+    rows, is_cut_short = _leading_combinations(smoother.block, label, rank)
+    covariance, curve = (
+        smoother.coefficient_covariance(rows, statistics.noise),
+        rows @ smoother.block.coefficients,
+    )
+    if not np.isfinite(covariance).all() or not len(rows):
+        return Test(rank, np.nan, np.nan)
+    if curve @ curve <= statistics.negligible:
+        return Test(rank, 0.0, 1.0)
+    variances, directions = np.linalg.eigh(covariance)
+    available = int((variances > _NO_VARIANCE * variances[-1]).sum())
+    if available == 0:
+        return Test(rank, np.inf, 0.0)
+    z = (curve @ directions)[::-1][:available] / np.sqrt(variances[::-1][:available])
+    rank = float(np.clip(rank, 1, np.inf if is_cut_short else available))
+    whole, fraction, z = int(rank), rank % 1, np.pad(z, (0, int(rank) + 1))
+    wald = z[:whole] @ z[:whole] + fraction * z[whole] ** 2
+    cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
+    # The sign of the cross term is arbitrary, so both are averaged.
+    pvalue = statistics.tail(np.array([wald - cross, wald + cross]), rank).mean()
+    return Test(rank, wald / rank if statistics.use_t else wald, float(pvalue))
+
+
+def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> tuple[Array, bool]:
+    """Combinations of the coefficients that give a curve's coordinates in functions that are
+    orthonormal on the rows; and whether memory cut those short. They always span the fitted curve,
+    so that the test then loses nothing of it, and errs on the safe side."""
+    solution, place = block.solution, block.design.blocks[label].place
+    size, means = place.stop - place.start, solution.means
+    gram = solution.gram if isinstance(solution.gram, Band) else solution.gram[place, place]
+
+    def combinations(basis: Array) -> Array:
+        weighted = gram @ basis
+        values, vectors = np.linalg.eigh(basis.T @ weighted)
+        kept = values > 10 * _NO_VARIANCE * values[-1]
+        rows = np.zeros((kept.sum(), block.design.width))
+        rows[:, place] = (weighted @ (vectors[:, kept] / np.sqrt(values[kept]))).T
+        return rows if means is None else rows - np.outer(rows.sum(axis=1), means)
+
+    def centred(coefficients: Array) -> Array:
+        own = coefficients[place] if means is None else coefficients - means @ coefficients
+        return own / np.maximum(np.linalg.norm(own, axis=0), 1e-300)
+
+    wanted = 2 * math.ceil(rank) + _SPARE_DIRECTIONS
+    count = min(wanted, max(_LEAST_DIRECTIONS, WORK_ENTRIES // 2 // size))
+    if size <= max(_ALL_DIRECTIONS, count):
+        return combinations(np.eye(size)), False
+    basis = np.random.default_rng(0).standard_normal((size, count))
+    for _ in range(_ITERATIONS):
+        basis = centred(solution.posterior @ combinations(basis).T)
+    return combinations(np.c_[basis, centred(solution.coefficients)]), count < wanted

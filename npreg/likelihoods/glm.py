@@ -1,0 +1,165 @@
+"""Any statsmodels family, through its link, variance and deviance.
+
+Each file beside this one adds what a family knows beyond those. A `quasi` family has only those,
+and an estimated scale (Wedderburn 1974).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk, Working
+from npreg.likelihoods.likelihood import Information, Likelihood, Linearised
+
+#: The step in eta for differences of the score. It balances their bias and their rounding.
+_STEP = 1e-4
+
+#: The observed information can be negative. It is kept above this share of the expected.
+_LEAST_INFORMATION = 1e-3
+
+#: A mean this near to an end of its range may be running off to it.
+EDGE = 1e-6
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GLM(Likelihood):
+    key = "glm"
+    #: The name of statsmodels' class, of the canonical link, and of the link by default.
+    family_class: ClassVar[str] = "Family"
+    canonical_link: ClassVar[str] = ""
+
+    quasi: bool = False
+    is_forced_quasi: bool = False  # because the response of a family of counts is not counts
+
+    @property
+    def name(self) -> str:
+        return "Quasi-" * self.quasi + type(self.family).__name__
+
+    @property
+    def known_scale(self) -> float | None:
+        return None if self.quasi else self.scales[0]
+
+    def _given_fractions(self, fractions: int) -> Self:
+        """Only counts have the scale 1."""
+        return (
+            replace(self, quasi=True, is_forced_quasi=True)
+            if fractions and not self.quasi
+            else self
+        )
+
+    def link(self, mean: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return self.family.link(mean)
+
+    def mean(self, eta: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.family.link.inverse(eta)
+
+    def mean_band(self, eta: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """A power link holds on the estimate's own side of 0, where it has its pole or its turn."""
+        if getattr(self.family.link, "power", 1) != 1:
+            lower = np.where(eta >= 0, np.maximum(lower, 0.0), lower)
+            upper = np.where((eta < 0) & (upper >= 0), -0.0, upper)
+        ends = self.mean(lower), self.mean(upper)
+        return np.minimum(*ends), np.maximum(*ends)
+
+    def _step(self, eta: Array) -> Array | float:
+        """Under a power link, eta has the units of the response."""
+        if not hasattr(self.family.link, "power"):
+            return _STEP
+        return _STEP * np.where(eta == 0, 1, np.abs(eta))
+
+    def mean_slopes(self, eta: Array) -> tuple[Array, Array]:
+        step = self._step(eta)
+        with np.errstate(all="ignore"):
+            below, here, above = (
+                self.family.link.inverse_deriv(eta + k * step) for k in (-1, 0, 1)
+            )
+            return here, (above - below) / (2 * step)
+
+    def variance(self, mean: Any) -> Any:
+        return self.family.variance(mean)
+
+    def variance_slope(self, mean: Array) -> Any:
+        """Needed only for a canonical link."""
+        raise NotImplementedError
+
+    def unit_deviance(self, y: Array, mean: Array) -> Array:
+        return self.family.resid_dev(y, mean) ** 2
+
+    def start(self, chunk: Chunk, mean: float) -> list[Array]:
+        """Halfway to the mean, which is inside the range unless every response is at its end."""
+        return [self.link((chunk.y + (mean or 1e-3)) / 2)]
+
+    def _score(self, chunk: Chunk, eta: Array) -> tuple[Array, Array, Array]:
+        """The score, the expected information and the mean."""
+        mean, slope = self.family.link.inverse(eta), self.family.link.inverse_deriv(eta)
+        ratio = chunk.weights * slope / self.variance(mean)
+        return ratio * (chunk.y - mean), np.maximum(ratio * slope, 1e-300), mean
+
+    def linearise(
+        self, chunk: Chunk, etas: list[Array], information: Information, leverage: Any = 0.0
+    ) -> Linearised:
+        (eta,), slopes = etas, None
+        with np.errstate(all="ignore"):
+            score, weights, mean = self._score(chunk, eta)
+            if information is not Information.OBSERVED:
+                pass
+            elif type(self.family.link).__name__ == self.canonical_link:
+                slopes = weights * self.variance_slope(mean)
+            else:
+                step = self._step(eta)
+                above, below = (self._score(chunk, eta + k * step)[0] for k in (1, -1))
+                observed, least = (below - above) / (2 * step), _LEAST_INFORMATION * weights
+                slopes = np.where(observed > least, (2 * score - above - below) / step**2, 0)
+                weights = np.fmax(observed, least)
+            deviance = np.einsum("i,i->", chunk.weights, self.unit_deviance(chunk.y, mean))
+            response = chunk.less_offset(eta + score / weights)
+            working = Working(weights, response, None, slopes, *self._units(chunk, mean))
+        return Linearised([working], math.nan if self.is_outside(mean).any() else float(deviance))
+
+    def _units(self, chunk: Chunk, mean: Array) -> tuple[Array | None, Array | None]:
+        return chunk.frequencies, None
+
+    def pearson_residuals(self, chunk: Chunk, mean: Array) -> Array:
+        variance = np.maximum(self.variance(mean), 1e-300)
+        return (chunk.y - mean) * np.sqrt(chunk.unit_weights / variance)
+
+    def deviance_residuals(self, chunk: Chunk, mean: Array) -> Array:
+        with np.errstate(all="ignore"):
+            squares = chunk.unit_weights * np.maximum(self.unit_deviance(chunk.y, mean), 0)
+        return np.sign(chunk.y - mean) * np.sqrt(squares)
+
+    def saturated(self, chunk: Chunk, scale: float) -> float:
+        if self.quasi:
+            return math.nan
+        with np.errstate(all="ignore"):
+            return -2 * chunk.total(self.log_peak(chunk.y, chunk.unit_weights, scale))
+
+    def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
+        """The log density of each y when it is its own mean."""
+        return self.family.loglike_obs(y, y, weights, scale)
+
+    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
+        """Of the gamma distribution with these moments, where nothing more is known."""
+        from scipy.special import gammaincinv
+
+        return gammaincinv(mean**2 / variance, levels[:, None]) * variance / mean
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinkedGaussian(GLM):
+    key, family_class = "linked_gaussian", "Gaussian"
+
+    def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
+        return -np.log(2 * np.pi * scale / weights) / 2
+
+    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
+        from scipy.special import ndtri
+
+        return mean + ndtri(levels)[:, None] * np.sqrt(variance)

@@ -1,0 +1,148 @@
+"""What the engine asks of a distribution."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk, Working
+from npreg.data.source import RowSource
+
+
+class Information(Enum):
+    """Which curvature of the log-likelihood becomes the working weights."""
+
+    STABLE = "one that is safe far from the optimum"
+    OBSERVED = "Newton's, which belongs in the Laplace approximation"
+    EXPECTED = "Fisher's, which gives the standard errors"
+
+
+class Linearised(NamedTuple):
+    workings: list[Working]  # one for each linear predictor
+    deviance: float | None = None  # NaN if a mean is not valid; None if it is the working rss
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Likelihood(ABC):
+    """Its fields are all its state: a saved fit holds them under its `key`."""
+
+    key: ClassVar[str]
+    #: One entry for each linear predictor: the scale of its working response, or None if unknown.
+    scales: ClassVar[tuple[float | None, ...]] = (None,)
+    #: Whether the working problem is the same at every linear predictor, so that one step fits.
+    is_quadratic: ClassVar[bool] = False
+    #: What a valid response must do, after "must".
+    support: ClassVar[str] = "be finite"
+
+    family: Any = None  # statsmodels' object, which has the link; None for a plain Gaussian
+    estimates: bool = False  # whether the family's own parameters are to be estimated
+    is_held: bool = False  # whether they all stay as they are
+
+    @property
+    def name(self) -> str:
+        return "Gaussian" if self.family is None else type(self.family).__name__
+
+    @property
+    def link_name(self) -> str:
+        return "identity" if self.family is None else type(self.family.link).__name__.lower()
+
+    @property
+    def known_scale(self) -> float | None:
+        return self.scales[0]
+
+    @property
+    def free_scale(self) -> float | None:
+        """The scale, if it has no closed form and so is one of theta."""
+        return None
+
+    def with_scale(self, scale: float) -> Self:
+        """A first value for a `free_scale`."""
+        return self
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The family's own, by the names that users see."""
+        return {}
+
+    @property
+    def theta(self) -> Array:
+        """Those that are being estimated, on a scale where a step of 1 is large but sane."""
+        return np.empty(0)
+
+    def with_theta(self, theta: Array) -> Self:
+        """Theta is brought within its bounds."""
+        return self
+
+    def theta_starts(self) -> list[Array]:
+        """Values to scan first, if the restricted likelihood can have several maxima."""
+        return []
+
+    def held(self) -> Self:
+        return replace(self, estimates=False, is_held=True)
+
+    def adapted(self, rows: RowSource) -> Self:
+        """With whatever it must learn from the response before fitting."""
+        return self
+
+    def is_outside(self, y: Array) -> Array:
+        """Which responses, or means, the family cannot have."""
+        return np.zeros(len(y), bool)
+
+    def is_at_edge(self, eta: Array) -> Array:
+        """Which means are all but at an end of their range, as they are under separation."""
+        return np.zeros(len(eta), bool)
+
+    @abstractmethod
+    def link(self, mean: Any) -> Any: ...
+
+    @abstractmethod
+    def mean(self, eta: Array) -> Array: ...
+
+    def mean_band(self, eta: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """From a band for the linear predictor, about its estimate `eta`."""
+        return lower, upper
+
+    @abstractmethod
+    def mean_slopes(self, eta: Array) -> tuple[Array, Array]:
+        """The first two derivatives of the mean in the linear predictor."""
+
+    @abstractmethod
+    def variance(self, mean: Array) -> Any:
+        """At scale 1 and weight 1."""
+
+    @abstractmethod
+    def start(self, chunk: Chunk, mean: float) -> list[Array]:
+        """First values of the linear predictors, offset included. `mean` is that of all of y."""
+
+    @abstractmethod
+    def linearise(
+        self, chunk: Chunk, etas: list[Array], information: Information, leverage: Any = 0.0
+    ) -> Linearised:
+        """Weights w, and the response eta + score / w, for each linear predictor.
+
+        With several, `leverage` is what the last fit of the first gave each row.
+        """
+
+    def normaliser(self, chunk: Chunk, working: Working) -> float:
+        """As much of `saturated` as depends on theta."""
+        return self.saturated(chunk, self.free_scale or 1.0)
+
+    @abstractmethod
+    def pearson_residuals(self, chunk: Chunk, mean: Array) -> Array:
+        """Of one observation in each row. They share the variance `scale`."""
+
+    @abstractmethod
+    def deviance_residuals(self, chunk: Chunk, mean: Array) -> Array: ...
+
+    @abstractmethod
+    def saturated(self, chunk: Chunk, scale: float) -> float:
+        """-2 log L with each mean at its y. Adding deviance / scale gives -2 log L of a fit."""
+
+    @abstractmethod
+    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
+        """Of a new response of this mean and variance, a row a level."""

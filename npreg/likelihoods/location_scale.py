@@ -1,0 +1,62 @@
+"""Normal errors whose log variance is a second linear predictor.
+
+The two are orthogonal, so each has a working problem of its own (Rigby and Stasinopoulos 2005).
+The mean is integrated out of the variance's score, as REML does: each squared residual is
+measured against what its leverage leaves of the variance (Smyth 2002). Otherwise the variance would
+vanish where the mean is free.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk, Working
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.likelihoods.likelihood import Information, Linearised
+
+#: The least variance, as a share of the reference. Rows that are fitted exactly would have none.
+_LEAST_VARIANCE = 1e-8
+
+#: A row that the mean fits by itself says nothing of the variance, but keeps this much weight.
+_LEAST_SPARE = 1e-3
+
+#: Beside a robust fit, a residual counts for at most this many standard deviations.
+_OUTLIER = 4.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocationScale(Gaussian):
+    key = "location_scale"
+    scales = (None, 2.0)  # the variance of a chi-squared on 1 degree of freedom
+    is_quadratic = False
+
+    reference: float = 1.0  # the variance that has weight 1, so that a given lam keeps its meaning
+    is_robust: bool = False
+
+    def theta_starts(self) -> list[Array]:
+        return []
+
+    def start(self, chunk: Chunk, mean: float) -> list[Array]:
+        """With residuals that fit the reference exactly, so that only the mean moves at first."""
+        errors = np.sqrt(self.reference / chunk.unit_weights)
+        return [chunk.y - errors, np.full(len(errors), np.log(self.reference))]
+
+    def linearise(
+        self, chunk: Chunk, etas: list[Array], information: Information, leverage: Any = 0.0
+    ) -> Linearised:
+        precision = self.reference * np.exp(-etas[1])
+        location = self.working(chunk, chunk.weights * precision)
+        squares = location.whiten(chunk.y - etas[0]) ** 2 / self.reference
+        if self.is_robust:
+            squares = np.minimum(squares, _OUTLIER**2 * chunk.counts)
+        # A squared residual has the expectation 1 - leverage, and that much information.
+        spare = np.maximum(chunk.counts - leverage, _LEAST_SPARE)
+        squares = squares + _LEAST_VARIANCE * precision * spare
+        # The mean of the observed and the expected information keeps every step below 2.
+        weights = spare if information is Information.EXPECTED else (spare + squares) / 2
+        spread = Working(weights, etas[1] + (squares - spare) / weights, units=chunk.frequencies)
+        return Linearised([location, spread])

@@ -1,0 +1,97 @@
+"""Symmetric matrices over a design's columns, dense or banded, and the sandwich for any meat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.linalg.rows import Rows
+from npreg.parallel import chunks, progress
+
+#: Dense work arrays hold about this many numbers, which is 32 MB.
+WORK_ENTRIES = 4_000_000
+
+
+class Band:
+    """A symmetric matrix whose entry (i, i + k) is ``upper[i, k]``."""
+
+    def __init__(self, upper: Array) -> None:
+        self.upper = upper
+
+    def diagonal(self) -> Array:
+        return self.upper[:, 0]
+
+    def __matmul__(self, right: Array) -> Array:
+        upper = self.upper if right.ndim == 1 else self.upper[:, :, None]
+        product = upper[:, 0] * right
+        for k in range(1, upper.shape[1]):
+            product[:-k] += upper[:-k, k] * right[k:]
+            product[k:] += upper[:-k, k] * right[:-k]
+        return product
+
+
+Matrix: TypeAlias = Array | Band
+
+
+class Covariance:
+    """A matrix that multiplies vectors, and knows its entries wherever one row can reach."""
+
+    def __init__(
+        self, entries: Callable[[], Matrix], times: Callable[[Array], Array] | None = None
+    ) -> None:
+        self._entries, self._times = entries, times
+
+    @cached_property
+    def entries(self) -> Matrix:
+        return self._entries()
+
+    def __matmul__(self, right: Array) -> Array:
+        return self.entries @ right if self._times is None else self._times(right)
+
+    @cached_property
+    def _strided(self) -> tuple[Array, int]:
+        """Entry (a, b) stands at ``a * stride + b``."""
+        if not isinstance(self.entries, Band):
+            return self.entries.ravel(), len(self.entries)
+        size, width = self.entries.upper.shape
+        both = np.zeros((size, 2 * width - 1))
+        for k, diagonal in enumerate(self.entries.upper.T):
+            both[:, width - 1 + k], both[k:, width - 1 - k] = diagonal, diagonal[: size - k]
+        return both.ravel()[width - 1 :], 2 * width - 2
+
+    def of_rows(self, rows: Rows, other: Rows | None = None) -> Array:
+        """The variance of each row's combination, or its covariance with the other's."""
+        return rows.bilinear(*self._strided, other or rows)
+
+
+def sandwich(
+    posterior: Covariance, gram: Matrix, meat: Callable[[Array], Array], prior: float
+) -> Covariance:
+    """V M V + prior (V - V G V): the sampling variance, plus the expected squared bias.
+
+    `meat` multiplies by M, the variance of X'Wz. `prior` is the scale of the noise, or 0 to leave
+    the bias out. With M = prior G this is the Bayesian covariance, prior V.
+    """
+
+    def times(right: Array) -> Array:
+        solved = posterior @ right
+        return prior * solved + posterior @ (meat(solved) - prior * (gram @ solved))
+
+    def entries() -> Matrix:
+        pattern = posterior.entries
+        if not isinstance(pattern, Band):
+            return np.ascontiguousarray(times(np.eye(len(pattern))))
+        upper, size = np.zeros_like(pattern.upper), len(pattern.upper)
+        blocks = chunks(size, 1 + WORK_ENTRIES // size)
+        for block in progress(blocks, len(blocks), "variance"):
+            columns = times(np.eye(size, block.stop - block.start, -block.start))
+            for k in range(upper.shape[1]):
+                diagonal = np.diagonal(columns, -block.start - k)
+                upper[block.start : block.start + len(diagonal), k] = diagonal
+        return Band(upper)
+
+    return Covariance(entries, times)

@@ -1,0 +1,105 @@
+"""The table that compares nested fits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npreg.inference.coefficients import Test
+from npreg.inference.comparison import compare, without_robustness
+from npreg.results.labelled import LabelledFit
+from npreg.results.results import SmoothResults
+from npreg.rounding import rounding
+from npreg.terms.query import Query
+
+
+def anova(*results: Any) -> pd.DataFrame:
+    """Compare nested fits of the same response, each with the one before it.
+
+    Without smooth terms this is the usual F or likelihood-ratio test. Where the larger model's
+    smoothing was selected, the p-value allows for that.
+
+    Parameters
+    ----------
+    *results : SmoothResults
+        Two or more, on the same rows, usually from the smallest model up.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row a fit: `edf`, `df_resid`, `deviance`, `aic`, and for the step to it `df_diff`,
+        `statistic` (F, or chi-squared if the scale is known) and `pvalue`.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> mcycle = npreg.datasets.load("mcycle")
+    >>> line, curve = (npreg.smooth(f, mcycle).fit() for f in ["accel ~ times", "accel ~ s(times)"])
+    >>> print(npreg.anova(line, curve)["pvalue"].iloc[-1] < 1e-10)
+    True
+    """
+    if len(results) < 2 or not all(isinstance(result, SmoothResults) for result in results):
+        raise ValueError("anova() takes two or more fits, as in anova(small.fit(), large.fit())")
+    fits = [result.labelled_fit for result in results]
+    tests = [Test(np.nan, np.nan, np.nan), *map(_step, fits, fits[1:])]
+    sizes = [(r.edf, r.df_resid, r.deviance, r.aic) for r in results]
+    return pd.DataFrame(
+        [size + test for size, test in zip(sizes, tests)],
+        index=pd.Index([result.formula for result in results], name="model"),
+        columns=["edf", "df_resid", "deviance", "aic", "df_diff", "statistic", "pvalue"],
+    )
+
+
+def _step(first: LabelledFit, second: LabelledFit) -> Test:
+    _check_comparable(first, second)
+
+    def size(fit: LabelledFit) -> tuple[int, float]:
+        flexible = {key for term in fit.frame.smooths for key in term.keys}
+        return len(flexible) + len(fit.frame.predictor_keys), fit.statistics.smoother.edf
+
+    small, large = sorted([first, second], key=size)
+    _check_nested(small, large)
+    held = {term.label: term for term in large.statistics.problem.smooths}
+    chosen = {term.label: term for term in large.frame.smooths if term.options.is_selected}
+    same = [
+        t.label for t in small.frame.smooths if t.label in chosen and t.matches(chosen[t.label])
+    ]
+    null = small.statistics.problem.with_smooths({label: held[label] for label in same})
+    return compare(without_robustness(large.statistics), null, [k for k in chosen if k not in same])
+
+
+def _check_nested(small: LabelledFit, large: LabelledFit) -> None:
+    """Exactly for parametric models; a smooth can come near any function of its predictors."""
+    missing = [name for name in small.frame.sources if name not in large.frame.sources]
+    if not missing and not large.frame.smooths:
+        fitted, statistics = small.statistics.smoother.fitted, large.statistics
+        gaps = statistics.smoother.predict(Query.at(statistics.rows.whole), fitted) - fitted
+        missing = ["terms"] * bool(gaps.std() > rounding(np.ptp(fitted), np.abs(fitted).max()))
+    if missing:
+        raise ValueError(
+            f"the fits are not nested: {small.frame.recipe.formula!r} has {missing[0]}, which "
+            f"{large.frame.recipe.formula!r} lacks. Compare them by aic"
+        )
+
+
+def _check_comparable(first: LabelledFit, second: LabelledFit) -> None:
+    a, b = (fit.statistics.fit.written.rows.whole for fit in (first, second))
+    if len(a.y) != len(b.y):
+        raise ValueError(
+            f"the fits use different rows ({len(a.y)} and {len(b.y)}); drop the rows that are "
+            "missing for either before fitting both"
+        )
+    likelihoods = [fit.statistics.likelihood for fit in (first, second)]
+    pairs: dict[str, Any] = {
+        "responses or rows": (a.y, b.y),
+        "weights": ([a.weights, a.unit_weights], [b.weights, b.unit_weights]),
+        "offsets": (a.offset, b.offset),
+        "families or links": [(k.name, k.link_name) for k in likelihoods],
+    }
+    for what, (left, right) in pairs.items():
+        if not np.array_equal(left, right):
+            raise ValueError(f"the fits have different {what}, so they cannot be compared")
+    if (a.timeline is None) != (b.timeline is None):
+        raise ValueError("only one of the fits has ar1=, so they cannot be compared")

@@ -1,0 +1,78 @@
+"""A fit with the names of its formula: what the results, the summary and a saved file all read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from npreg.arrays import Array, Columns
+from npreg.caching import cached_property
+from npreg.fitting.selection.search import Trace
+from npreg.formula.frame import Frame
+from npreg.inference.coefficients import Coefficients
+from npreg.inference.functionals import without_leading_bias
+from npreg.inference.statistics import Statistics
+from npreg.inference.term_tests import term_tests
+from npreg.results.notes import Diagnosis
+
+
+@dataclass(eq=False)
+class LabelledFit:
+    frame: Frame
+    statistics: Statistics
+    variance: LabelledFit | None = None  # of the noise, under variance=
+    reference: float = 1.0  # the variance of that model that has weight 1
+    _corrections: dict[int, Statistics] = field(default_factory=dict)
+
+    #: What a fit that is saved without its rows keeps of them.
+    KEPT = ("term_tests", "checks", "notes", "time_name")
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        return Coefficients(self.statistics)
+
+    @cached_property
+    def traces(self) -> list[Trace]:
+        return self.statistics.fit.traces()
+
+    @cached_property
+    def term_tests(self) -> dict[str, tuple[float, ...]]:
+        curves = self.statistics.smoother.curves
+        return {k: (curves[k].edf, *test) for k, test in term_tests(self.statistics).items()}
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return Diagnosis(self.frame, self.statistics)
+
+    @cached_property
+    def checks(self) -> dict[str, tuple[Any, ...]]:
+        return self._diagnosis.table()
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return self._diagnosis.notes()
+
+    @cached_property
+    def time_name(self) -> str:
+        timeline = self.statistics.rows.whole.timeline
+        return "" if timeline is None else timeline.name
+
+    def corrected(self, parity: int) -> Statistics:
+        if parity not in self._corrections:
+            self._corrections[parity] = without_leading_bias(self.statistics, parity)
+        return self._corrections[parity]
+
+    def series(self, values: Array, name: str | None = None) -> pd.Series:
+        return pd.Series(values, index=self.frame.index, name=name, copy=True)
+
+    def decoded(self, columns: Columns, keys: Any, index: Any = None) -> pd.DataFrame:
+        """The user's own kinds of values."""
+        recipe = self.frame.recipe
+        values = {
+            recipe.display_name(key): recipe.codings[key].decode(columns[key])
+            for key in keys
+            if columns[key].ndim == 1
+        }
+        return pd.DataFrame(values, index=index, copy=False)

@@ -1,0 +1,259 @@
+"""The table of checks, and a plain note with the remedy for each that clearly fails."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npreg.errors import (
+    ConvergenceWarning,
+    NpregWarning,
+    RankWarning,
+    SelectionWarning,
+    SeparationWarning,
+)
+from npreg.fitting.selection.growth import can_grow
+from npreg.formula.frame import Frame
+from npreg.formula.timeline import evident_order
+from npreg.inference.checks import MOST_LEVELS, Check, Checks
+from npreg.inference.statistics import Statistics
+from npreg.terms.options import Smooth
+
+#: A note needs this p-value, which is this many standard errors on one side...
+_CLEAR, _CLEAR_Z = 1e-3, 3.1
+
+#: ...and an effect that matters: in the ratio of noise sds, the lag-1 correlation, the skew, the
+#: kurtosis, the dispersion, the concurvity, and the share of its basis that a term uses.
+_SD_RATIO, _CORRELATION, _SKEW, _KURTOSIS, _DISPERSION, _CONCURVITY, _FULL = (
+    1.5,
+    0.1,
+    1,
+    6,
+    1.3,
+    0.9,
+    0.85,
+)
+
+#: A variance for each level is advised only if the levels have this many rows on average.
+_ROWS_A_LEVEL = 20
+
+_MOST_NAMES = 5
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def lowered_message(label: str) -> str:
+    return (
+        f"{label}: some windows hold too few distinct points for the local polynomial, so its "
+        "degree was lowered there."
+    )
+
+
+def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning], list[str]]:
+    """What went wrong in the fitting. These are warnings, and notes in the summary."""
+    report, smoother = statistics.fit.report, statistics.smoother
+    terms = ", ".join(term.label for term in statistics.problem.smooths) or "the model"
+    separation, convergence, selection = [], [], []
+    if report.separated:
+        levels = [
+            f"{k} = {frame.recipe.codings[k].levels[code]!r}" for k, code in report.separated_levels
+        ]
+        where = f"the outcomes where {listed(levels)}" if levels else "some outcomes"
+        remedy = "Merge such a level with another, or leave its rows out."
+        separation.append(
+            f"Separation: {where} are predicted perfectly, so that estimates run off to infinity "
+            "and their standard errors and tests mean nothing. "
+            + (remedy if levels else "Drop or stiffen the term that splits the outcomes.")
+        )
+    elif not report.converged:
+        convergence.append(f"IRLS did not converge for {terms}; try a stiffer fit or another link.")
+    if not report.search_converged and not report.separated:
+        convergence.append(
+            f"The search for the smoothing did not converge for {terms}; see plot_selection()."
+        )
+    if not smoother.converged:
+        convergence.append(
+            f"Backfitting did not converge for {terms}, which can stand in for each other. Drop "
+            "one, or widen the spans."
+        )
+    if report.rough:
+        selection.append(
+            f"The search for {', '.join(dict.fromkeys(report.rough))} ended at the rough end of "
+            "its range, so the fit may follow the noise. See plot_selection(), or set df=."
+        )
+    if report.distinct_rows is not None:
+        selection.append(
+            f"Only {report.distinct_rows} of the {statistics.rows.survey.rows} rows are distinct. "
+            "The smoothing was chosen with each counted once, since copies drive any criterion to "
+            "the rough end; the standard errors still treat all the rows as independent."
+        )
+    return {
+        SeparationWarning: separation,
+        ConvergenceWarning: convergence,
+        SelectionWarning: selection,
+        RankWarning: list(map(lowered_message, smoother.lowered())),
+    }
+
+
+class Diagnosis:
+    def __init__(self, frame: Frame, statistics: Statistics) -> None:
+        self._frame, self._statistics, self._whole = frame, statistics, statistics.rows.whole
+        time = self._whole.timeline or evident_order(frame)
+        self._checks = Checks(statistics, frame.predictor_keys, time)
+        self._is_gaussian = statistics.likelihood.name == "Gaussian"
+        self._has_ar1 = self._whole.timeline is not None
+
+    def table(self) -> dict[str, tuple[Any, ...]]:
+        checks, rows = self._checks, {}
+        undefined = Check(np.nan, np.nan, "the fit leaves no residuals")
+        has_residuals = checks.residuals is not None
+        if self._statistics.use_t:
+            rows["constant variance"] = checks.spreads[None].check if has_residuals else undefined
+        rows["autocorrelation"] = checks.autocorrelation if has_residuals else undefined
+        if self._is_gaussian:
+            rows["normality"] = checks.normality[0] if has_residuals else undefined
+        if has_residuals and checks.dispersion is not None:
+            rows["overdispersion"] = checks.dispersion
+        for label, basis in checks.bases.items():
+            rows[f"basis size: {label}"] = Check(*basis.left_over[:2], "Zheng, on the residuals")
+        for label, share in checks.concurvity.items():
+            rows[f"concurvity: {label}"] = Check(share, np.nan, "share that other terms can fit")
+        return {name: tuple(check) for name, check in rows.items()}
+
+    def notes(self) -> list[str]:
+        if self._checks.residuals is None:
+            return []
+        bases = map(self._basis, self._statistics.fit.written.splines)
+        notes = [self._variance() or self._normality(), self._serial(), self._dispersion(), *bases]
+        return [note for note in [*notes, self._concurvity()] if note]
+
+    def _variance_term(self, key: str) -> str | None:
+        """None for a predictor that may only name the rows or their groups."""
+        values = self._whole.columns[key]
+        if any(key in term.options.predictors for term in self._frame.smooths):
+            return f"s({key})"
+        counts = np.unique(values, return_counts=True)[1]
+        if values.dtype.kind == "i" or len(counts) == 2:
+            return key if len(counts) <= min(MOST_LEVELS, len(values) / _ROWS_A_LEVEL) else None
+        is_identifier = (values == np.round(values)).all() and np.median(counts) in (
+            1,
+            counts.max(),
+        )
+        return None if is_identifier else f"s({key})"
+
+    def _variance(self) -> str | None:
+        if not self._is_gaussian or self._statistics.cov_type == "HC3":
+            return None
+        spreads = self._checks.spreads
+        clear = [k for k, s in spreads.items() if s.check.pvalue < _CLEAR and s.ratio > _SD_RATIO]
+        if None not in clear:
+            return None
+        keys = sorted(filter(None, clear), key=lambda key: -spreads[key].ratio)
+        term = next(filter(None, map(self._variance_term, keys)), None)
+        if self._statistics.likelihood.family is not None or self._statistics.variance is not None:
+            term = None
+        remedy = f"Model it with fit(variance={term!r}), or use" if term else "Use"
+        return (
+            f"The noise variance is not constant (its sd varies by a factor of "
+            f"{spreads[None].ratio:.1f}; Breusch-Pagan p < {_CLEAR}), so the bands are too wide in "
+            "places and too narrow in others. "
+            + (f"{remedy} weights=." if self._has_ar1 else f"{remedy} fit(cov_type='HC3').")
+        )
+
+    def _serial(self) -> str | None:
+        checks, problem = self._checks, self._statistics.problem
+        least = max(_CORRELATION, _CLEAR_Z / np.sqrt(len(self._whole.y)))
+        lag = f"lag 1: {checks.correlations[0]:.2f}"
+        is_clear = checks.correlations[0] > least and checks.autocorrelation.pvalue < _CLEAR
+        if checks.time is None:
+            return bool(is_clear) * (
+                f"Neighbouring rows have similar residuals ({lag}), so the standard errors may be "
+                "too small. If the rows are sorted by a group, a place or a time, add that to "
+                "the model."
+            )
+        name = checks.time.name
+        if is_clear:
+            finding = f"The residuals show autocorrelation along {name} ({lag})"
+        elif self._may_absorb_noise and checks.excess_correlation > least:
+            finding = f"The fit seems to follow autocorrelation along {name}"
+        else:
+            return None
+        remedy = f"If {name} is time, use fit(ar1=True)"
+        if self._has_ar1:
+            remedy = "AR(1) errors do not remove it: add a missing term, or thin the series"
+        elif problem.likelihood.family is not None or self._whole.frequencies is not None:
+            remedy = f"If {name} is time, add a smooth of it, or thin the series"
+        elif problem.locals:
+            remedy = f"If {name} is time, use s() terms with fit(ar1=True)"
+        return (
+            f"{finding}, so noise may be taken for signal and the bands are too narrow. {remedy}."
+        )
+
+    @property
+    def _may_absorb_noise(self) -> bool:
+        """Each degree of freedom lowers the residuals' correlation by little more than 1 / n."""
+        edf = self._statistics.smoother.edf
+        return not self._has_ar1 and 2 * edf > _CORRELATION / 10 * len(self._whole.y)
+
+    def _normality(self) -> str | None:
+        if not self._is_gaussian or self._statistics.problem.robust_passes:
+            return None
+        check, skew, kurtosis = self._checks.normality
+        # The test's own p-values are too small in small samples.
+        if (abs(skew) < _SKEW and kurtosis < _KURTOSIS) or check.pvalue > _CLEAR**2:
+            return None
+        return (
+            f"The residuals are far from normal (skew {skew:.1f}, kurtosis {kurtosis:.1f}), so "
+            "intervals for new observations are unreliable. Transform the response, choose a "
+            "family=, or resist outliers with lo(..., robust=3)."
+        )
+
+    def _dispersion(self) -> str | None:
+        check, statistics = self._checks.dispersion, self._statistics
+        if check is None or not (check.pvalue < _CLEAR and check.statistic > _DISPERSION):
+            return None
+        is_selected = any(term.options.is_selected for term in statistics.fit.written.smooths)
+        harms = ["the standard errors are too small"] * (statistics.cov_type != "HC3")
+        harms += ["the smoothing, which assumes a scale of 1, may follow the noise"] * is_selected
+        remedy = {
+            "poisson": "family='negative_binomial' or 'quasipoisson'",
+            "binomial": "family='quasibinomial'",
+        }.get(statistics.likelihood.key, "family='quasipoisson' or 'tweedie'")
+        return bool(harms) * (
+            f"The data are overdispersed (Pearson chi2 / df = {check.statistic:.2f}), so "
+            f"{' and '.join(harms)}. Use {remedy}."
+        )
+
+    def _basis(self, written: Smooth[Any]) -> str | None:
+        check = self._checks.bases[written.label]
+        is_full, is_open = check.edf > _FULL * check.size, can_grow(written)
+        is_limiting = is_full or (check.has_signal_left and not is_open)
+        if not (written.options.is_selected and is_limiting and check.has_room):
+            return None
+        remedy = (
+            "Give a larger K, or knots='quantile'."
+            if is_open
+            else "Raise K, or leave it out so that it is chosen."
+        )
+        evidence = (
+            "signal is left in the residuals" if check.has_signal_left else f"edf {check.edf:.1f}"
+        )
+        return (
+            f"The basis of {written.label} is too small: K={check.size} limits the fit "
+            f"({evidence}). {remedy}"
+        )
+
+    def _concurvity(self) -> str | None:
+        tangled = [label for label, share in self._checks.concurvity.items() if share > _CONCURVITY]
+        # A trend that follows correlated noise can mimic anything; that is the fault to mend.
+        if not tangled or (self._checks.time is not None and not self._has_ar1 and self._serial()):
+            return None
+        return (
+            f"Concurvity: the other terms can reproduce over {_CONCURVITY:.0%} of "
+            f"{listed(tangled)}. Predictions are sound, but single terms and their tests are not. "
+            "Drop or merge a term."
+        )

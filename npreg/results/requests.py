@@ -1,0 +1,198 @@
+"""Turning a user's new data, term label and derivative into a query of the smoother."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from npreg.arrays import Array
+from npreg.errors import ExtrapolationWarning, warn
+from npreg.formula.frame import Frame
+from npreg.formula.recipe import NewRows, log_exposure, per_row, refuse_infinite
+from npreg.formula.table import Table
+from npreg.results.labelled import LabelledFit
+from npreg.rounding import rounding
+from npreg.terms.knots import SLACK
+from npreg.terms.options import LocalOptions, Smooth
+from npreg.terms.query import PartialDerivative, Query
+
+
+class Request(NamedTuple):
+    query: Query
+    index: pd.Index
+    rows: NewRows | None  # None for the rows of the fit
+    through: str | None = None  # the column of a derivative that needed the chain rule
+
+    def spread(self, values: Array) -> Array:
+        """Values for every row, with NaN for the incomplete."""
+        if self.rows is None or len(values) == len(self.index):
+            return values
+        everywhere = np.full((len(self.index), *values.shape[1:]), np.nan)
+        everywhere[self.rows.complete] = values
+        return everywhere
+
+    def per_row(self, given: Any, what: str) -> Array:
+        """Weights, an offset or an exposure for the complete rows."""
+        table = Table(pd.DataFrame(index=self.index)) if self.rows is None else self.rows.table
+        values = per_row(given, what, table)
+        values = log_exposure(values, table) if what == "exposure" else values
+        refuse_infinite(values, what, table)
+        return values if self.rows is None else values[self.rows.complete]
+
+    def offset(self, frame: Frame, offset: Any, exposure: Any) -> Array | float:
+        """With the log of the exposure in it. Each is as given, or else as in the model."""
+        recipe = frame.recipe
+        total: Any = 0.0
+        if (
+            frame.log_exposure is None
+            and exposure is not None
+            and np.any(np.not_equal(exposure, 1))
+        ):
+            raise ValueError("the model has no exposure; give its log as offset=")
+        for what, given, own, column, neutral in [
+            ("offset", offset, frame.offset, recipe.offset_column, 0),
+            ("exposure", exposure, frame.log_exposure, recipe.exposure_column, 1),
+        ]:
+            if given is None and own is not None and self.rows is not None:
+                if column is None or column not in self.rows.table:
+                    lack = "" if column is None else f"the column {column!r} or "
+                    raise ValueError(
+                        f"the model has an {what}, so new data need {lack}{what}=, which may be "
+                        f"{neutral}"
+                    )
+                given = column
+            if given is not None or own is not None:
+                total = total + (own if given is None else self.per_row(given, what))
+        return total
+
+    def places(self, fit: LabelledFit) -> pd.DataFrame:
+        """The predictors of the term that was asked about, at every row."""
+        keys, rows = fit.frame.term_keys[str(self.query.term)], self.rows
+        table = fit.decoded(self.query.columns, keys, None if rows is None else rows.complete)
+        table = table.reindex(range(len(self.index))).set_axis(self.index)
+        if rows is not None and self.through is not None:
+            # The slope is per unit of this column, so it stands in place of what is made of it.
+            made = fit.frame.recipe.keys_using(self.through, keys)
+            table = table.drop(
+                columns=list(map(fit.frame.recipe.display_name, made)), errors="ignore"
+            )
+            table.insert(0, self.through, rows.table[self.through].array)
+        return table
+
+
+def _find_term(frame: Frame, label: str) -> tuple[str, int | None]:
+    """The term with this label, and the level if it is one of a term's curves."""
+    terms: dict[str, Any] = {t.label: (t.label, None) for t in frame.parametric.terms if t.keys}
+    for term in frame.smooths:
+        terms |= {curve: (term.label, level) for curve, level in term.curves.items()}
+        terms[term.label] = term.label, None
+    if label not in terms:
+        raise ValueError(f"the model has no term {label!r}; it has {', '.join(map(repr, terms))}")
+    return terms[label]
+
+
+def request(
+    fit: LabelledFit, newdata: Any, deriv: Any = 0, label: str | None = None, centred: bool = False
+) -> Request:
+    frame, source = fit.frame, fit.statistics.rows
+    term, level = (None, None) if label is None else _find_term(frame, label)
+    keys = frame.predictor_keys if term is None else frame.term_keys[term]
+    orders = _orders(frame, keys, deriv, is_term=term is not None)
+    rows = None if newdata is None else frame.recipe.apply(newdata, keys)
+    derivatives, through = _derivatives(frame, keys, orders, rows)
+    query = replace(
+        Query.at(source.whole) if rows is None else Query(rows.columns, len(rows.complete)),
+        derivatives=derivatives,
+        term=term,
+        level=level,
+        from_zero=not centred and any(t.label == term for t in frame.parametric.terms),
+    )
+    smooths = [smooth for smooth in frame.smooths if query.concerns(smooth.label)]
+    for smooth in smooths:
+        _check_degree(smooth, derivatives)
+    if rows is None:
+        return Request(query, frame.index, None)
+    warn(ExtrapolationWarning, [m for s in smooths for m in _outside(fit, s, rows)])
+    return Request(query, rows.table.index, rows, through)
+
+
+def _orders(frame: Frame, keys: tuple[str, ...], deriv: Any, is_term: bool) -> dict[str, int]:
+    """The wanted orders by column, or by the text of an expression."""
+    recipe = frame.recipe
+    numeric = [key for key in keys if recipe.codings[key].kind != "category"]
+    columns = list(
+        dict.fromkeys(name for key in numeric for name in recipe.expressions[key].columns)
+    )
+    own = numeric if is_term else columns
+    given = deriv if isinstance(deriv, Mapping) else {own[0] if own else "": deriv}
+    if any(not isinstance(order, Integral) or order < 0 for order in given.values()):
+        raise ValueError(
+            f"deriv must be a whole number, or a dict of them by predictor, not {deriv!r}"
+        )
+    orders = {name: int(order) for name, order in given.items() if order}
+    if orders and given is not deriv and len(own) > 1:
+        raise ValueError(
+            f"with several predictors, name one, as in deriv={{{columns[0]!r}: {deriv}}}"
+        )
+    for name in orders:
+        if name not in columns and name not in numeric:
+            raise ValueError(f"deriv names {name!r}, but the numeric predictors are {columns}")
+    return orders
+
+
+def _derivatives(
+    frame: Frame, keys: tuple[str, ...], orders: dict[str, int], rows: NewRows | None
+) -> tuple[tuple[PartialDerivative, ...], str | None]:
+    recipe = frame.recipe
+    numeric = [key for key in keys if recipe.codings[key].kind != "category"]
+    users = {name: recipe.keys_using(name, numeric) or [name] for name in orders}
+    is_direct = all(
+        len(found) == 1 and (found[0] == name or recipe.expressions[found[0]].is_column)
+        for name, found in users.items()
+    )
+    if is_direct:
+        return (PartialDerivative({users[name][0]: order for name, order in orders.items()}),), None
+    if sum(orders.values()) > 1 or rows is None:
+        name, found = next(iter(users.items()))
+        raise ValueError(
+            f"{name} enters the model through {', '.join(found)}; the chain rule is applied for "
+            "first derivatives, and needs newdata"
+        )
+    ((name, found),) = users.items()
+    slopes = {
+        k: None if recipe.expressions[k].is_column else recipe.slope(k, name, rows) for k in found
+    }
+    return tuple(PartialDerivative({key: 1}, slope) for key, slope in slopes.items()), name
+
+
+def _check_degree(term: Smooth[Any], derivatives: tuple[PartialDerivative, ...]) -> None:
+    options = term.options
+    for orders, _ in derivatives:
+        own = np.array([orders.get(key, 0) for key in options.predictors])
+        needed = own.sum(keepdims=True) if isinstance(options, LocalOptions) else own
+        if orders.keys() <= set(term.keys) and (needed > options.degree).any():
+            most = needed.max()
+            remedy = f"refit with degree={most} or more" if most <= 3 else "3 is the highest"
+            raise ValueError(f"{term.label} has no derivative of order {most}: {remedy}")
+
+
+def _outside(fit: LabelledFit, term: Smooth[Any], rows: NewRows) -> list[str]:
+    messages, is_local = [], isinstance(term.options, LocalOptions)
+    for margin, key in enumerate(term.options.predictors):
+        (low, high), x = fit.statistics.rows.survey.bounds[key], rows.columns[key]
+        slack = SLACK * (high - low) + rounding(0, max(-low, high))
+        count = np.count_nonzero((x < low - slack) | (x > high + slack))
+        if count and (is_local or not term.options.period[margin]):
+            ends = fit.frame.recipe.codings[key].decode(np.array([low, high]))
+            first, last = (f"{end:g}" if isinstance(end, float) else end for end in ends)
+            how = "is extrapolated" if is_local else "goes on linearly"
+            messages.append(
+                f"{count} of {len(x)} points lie outside the range of {key} in the fit ({first} to "
+                f"{last}); {term.label} {how} there."
+            )
+    return messages
