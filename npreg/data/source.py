@@ -19,8 +19,8 @@ Summary = TypeVar("Summary")
 #: Rows to a chunk. With so few, numpy's temporaries stay in cache.
 CACHED_ROWS = 32_768
 
-#: For a pass that makes no temporaries, which threads would not speed up on fewer.
-_SURVEYED_ROWS = 2**21
+#: For a pass that makes no temporaries, and reads each column a few times.
+_SURVEYED_ROWS = 8 * CACHED_ROWS
 
 
 class Survey(NamedTuple):

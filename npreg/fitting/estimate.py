@@ -196,7 +196,7 @@ def settled(smoother: Smoother, held: Problem) -> Smoother:
             etas = [chunk.plus_offset(design.times_at(chunk, solution.coefficients))]
         return likelihood.linearise(chunk, etas, Information.EXPECTED).workings[0]
 
-    return PenalisedSmoother(held, design, solution, working_at, smoother.solver)
+    return smoother.on(held, working_at)
 
 
 def _separation(

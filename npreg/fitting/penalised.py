@@ -23,7 +23,7 @@ from npreg.linalg.banded import BandedSolver
 from npreg.linalg.dense import DenseSolver
 from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Solver, System
-from npreg.parallel import dot, one_blas_thread
+from npreg.parallel import dot
 from npreg.rounding import rounding_squares
 from npreg.terms.local import LocalTerm
 from npreg.terms.parametric import ParametricPart
@@ -193,7 +193,6 @@ class PenalisedFitter:
 
         return self.problem.rows.reduce(left_out, design.chunk_rows)
 
-    @one_blas_thread
     def choose(
         self,
         reduced: Reduced,
@@ -204,23 +203,24 @@ class PenalisedFitter:
         if all(setting.held is not None for setting in self._settings):
             return Choice.held(self._settings)
         start = None if previous is None or is_global else self._lams(previous)
-        return Search(self._objective(reduced, criterion), self._settings).run(start)
+        with self.solver.threads:
+            return Search(self._objective(reduced, criterion), self._settings).run(start)
 
-    @one_blas_thread
     def smoother(
         self, reduced: Reduced, choice: Choice, like: Smoother | None = None
     ) -> PenalisedSmoother:
         try:
-            solution = reduced.system.solve(self._lams(choice))
+            with self.solver.threads:
+                solution = reduced.system.solve(self._lams(choice))
         except np.linalg.LinAlgError:
             raise ValueError(f"the data cannot tell the terms of {self._terms} apart") from None
         return PenalisedSmoother(
             self.problem, self.design, solution, reduced.working_at, self.solver
         )
 
-    @one_blas_thread
     def restricted(self, reduced: Reduced, criterion: Criterion, choice: Choice) -> float:
-        return self._objective(reduced, criterion).restricted(self._lams(choice))
+        with self.solver.threads:
+            return self._objective(reduced, criterion).restricted(self._lams(choice))
 
     def metric(self, reduced: Reduced, move: Array) -> Array:
         return reduced.system.gram @ move

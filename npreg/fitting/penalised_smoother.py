@@ -46,6 +46,13 @@ class PenalisedSmoother(Smoother):
         self.working_at, self.solver, self.coefficients = working_at, solver, solution.coefficients
         self._sandwiches: WeakKeyDictionary[Noise, Covariance] = WeakKeyDictionary()
 
+    def on(self, problem: Problem, working_at: WorkingRule) -> PenalisedSmoother:
+        """The same solution, as that of another description of the same rows."""
+        other = PenalisedSmoother(problem, self.design, self.solution, working_at, self.solver)
+        if "fitted" in vars(self):
+            other.fitted = self.fitted
+        return other
+
     @property
     def block(self) -> PenalisedSmoother:
         return self
@@ -59,6 +66,8 @@ class PenalisedSmoother(Smoother):
         return self.working_at(self.problem.rows.whole)
 
     def at(self, chunk: Chunk) -> Array:
+        if "fitted" in vars(self):
+            return chunk.own(self.fitted)
         return self.design.times_at(chunk, self.coefficients)
 
     def _on_rows(self, coefficients: Array) -> Array:

@@ -30,6 +30,9 @@ Reader = Callable[[Any], Any]  # a column by its name
 class Expression:
     def __init__(self, code: str, names: list[Any], scope: Mapping[str, Any], count: int) -> None:
         """`names` are the data's columns. Variables of `count` values count as columns too."""
+        if code.isidentifier() and code in names:  # there is nothing to narrow
+            self._bind(code, code, names, scope, count)
+            return
         tree = parse_expression(code)
         narrower = Narrower(tree, names, scope, count)
         source = ast.unparse(narrower.visit(tree))

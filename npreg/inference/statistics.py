@@ -17,7 +17,7 @@ from npreg.fitting.selection.newton import descend, differences, stencil
 from npreg.fitting.smoother import Noise
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.local.robust import REJECTED
-from npreg.parallel import dot
+from npreg.parallel import CHUNK_ROWS, dot
 from npreg.rounding import rounding, rounding_squares
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
@@ -51,12 +51,14 @@ class Statistics:
         return {name: getattr(self, name) for name in KEPT}
 
     def _mean_at(self, chunk: Chunk) -> Array:
-        if "mean" in vars(self):
-            return chunk.own(self.mean)
         return self.likelihood.mean(chunk.plus_offset(self.smoother.at(chunk)))
 
     def _each(self, residuals: Callable[[Chunk, Array], Array]) -> Array:
         return self.rows.map(lambda chunk: residuals(chunk, self._mean_at(chunk)))
+
+    def fresh_mean(self) -> Array:
+        """`mean`, as an array of the caller's own."""
+        return self.rows.map(self._mean_at, CHUNK_ROWS)
 
     @cached_property
     def mean(self) -> Array:

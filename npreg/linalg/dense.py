@@ -33,6 +33,7 @@ _RESCUE = 1e-10
 
 class DenseSolver(Solver):
     coordinates: Coordinates
+    threads = one_blas_thread
 
     def __init__(self, blocks: Sequence[Block], centre: float) -> None:
         """If `centre` is not 0, the first column is the intercept."""

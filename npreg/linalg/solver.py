@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -104,6 +105,9 @@ class Solution(Protocol):
 
 class Solver(ABC):
     """For one design, and any weights and response. `centre` is taken from the response first."""
+
+    #: What a search holds while it calls the solver many times.
+    threads: Any = nullcontext()
 
     def __init__(self, blocks: Sequence[Block], centre: float) -> None:
         self.blocks, self.centre = blocks, centre

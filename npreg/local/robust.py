@@ -12,13 +12,14 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.local.smoother import LocalSmoother
-from npreg.parallel import vectorised
+from npreg.parallel import compiled, vectorised
 
 #: The weight of a rejected row. It is not 0, so that no window is ever left empty.
 REJECTED = 1e-30
 _MEDIANS_TO_LIMIT = 6.0  # about 4 sd of normal noise
 _FULL_BELOW, _REJECTED_ABOVE = 0.001, 0.999  # shares of the limit, as in R
 _MAJORITY = 0.5  # outliers are a minority, in each window as in the whole
+_CELL_MARGIN = 0.2  # for the kernel's slope across a cell
 
 
 def bisquare_weights(
@@ -27,7 +28,7 @@ def bisquare_weights(
     smoothers: Sequence[LocalSmoother] = (),
     frequencies: Array | None = None,
 ) -> Array | None:
-    """Robustness weights from absolute standardised residuals, which may be overwritten.
+    """Robustness weights from absolute standardised residuals.
 
     None if the limit of 6 median residuals is `negligible` or less. `smoothers` are the local terms
     at their prior weights, each of whose windows is to keep about half its weight.
@@ -35,10 +36,27 @@ def bisquare_weights(
     limit = _MEDIANS_TO_LIMIT * _median(sizes, frequencies)
     if limit <= negligible:
         return None
-    weights = _bisquare(sizes, limit, np.empty_like(sizes) if smoothers else sizes)
-    if smoothers:
+    weights = _bisquare(sizes, limit, np.empty_like(sizes))
+    if not all(_has_no_starved_cell(term, weights) for term in smoothers):
         _spare_majorities(weights, sizes, limit, smoothers)
     return weights
+
+
+def _has_no_starved_cell(term: LocalSmoother, weights: Array) -> bool:
+    """A window is a mixture of cells, so that it keeps its majority if they all do."""
+    cells = term.approximation and term.approximation.source_cells
+    if not cells:
+        return False
+    least = _MAJORITY * (1 + _CELL_MARGIN)
+    return bool((_surplus(cells.ids, term.weights, weights, least, len(cells.boxes)) >= 0).all())
+
+
+@compiled
+def _surplus(ids: Array, prior: Array, weights: Array, least: float, cells: int) -> Array:
+    surplus = np.zeros(cells)
+    for i in range(len(ids)):
+        surplus[ids[i]] += prior[i] * (weights[i] - least)
+    return surplus
 
 
 def _spare_majorities(

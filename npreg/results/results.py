@@ -130,7 +130,7 @@ class SmoothResults:
     @cached_property
     def fittedvalues(self) -> pd.Series:
         """Sy; for other families, the fitted mean."""
-        return self._fit.series(self._statistics.mean)
+        return pd.Series(self._statistics.fresh_mean(), self._frame.index, copy=False)
 
     @cached_property
     def resid(self) -> pd.Series:

@@ -14,57 +14,17 @@ _MOST_ROUNDS = 15
 #: A minimum below this share of the cap on the edf is one of the criterion, and not of the cap.
 _CLEAR_OF_CAP = 0.8
 
+#: A batch of points is this many times finer than the last, and lies at these steps from a vertex.
+_ZOOM, _BATCH = 16, (-2, -1, 0, 1, 2)
+
+#: The vertex of a parabola through points h apart is out by at most about h**2 over this.
+_VERTEX_ERROR = 8
+
 
 class Found(NamedTuple):
     point: float
     loss: float
     edf: float
-
-
-def minimise(
-    evaluate: Callable[[Array], tuple[Array, Array]],
-    grid: Array,
-    tolerance: float | None,
-    criterion: Criterion,
-    in_threes: bool = False,
-) -> Found:
-    """Scan the grid, then close in on the best minimum by parabolas, unless `tolerance` is None.
-
-    `evaluate` gives the losses and the edfs at some points.
-
-    Ties go to the smoother fit. A minimum at the criterion's cap on the edf gives way to any other
-    that is not much worse, since GCV and CV often dip again near interpolation. `in_threes` takes
-    fewer and wider steps, for functions that evaluate several points at the price of one.
-    """
-    seen: dict[float, tuple[float, float]] = {}
-    fresh = grid.tolist()
-    for _ in range(_MOST_ROUNDS):
-        seen |= zip(fresh, zip(*(values.tolist() for values in evaluate(np.array(fresh)))))
-        points = sorted(seen)
-        losses, edfs = map(list, zip(*(seen[point] for point in points)))
-        minima = [_vertex(points, losses, i) for i in _local_minima(losses)]
-        bearable, cap = min(losses) + criterion.rows, criterion.edf_cap
-        minima = [
-            m
-            for m in minima
-            if m.loss < bearable
-            and (edfs[max(m.place - 1, 0)] < cap or edfs[m.place] < _CLEAR_OF_CAP * cap)
-        ] or minima
-        target = min(reversed(minima), key=lambda minimum: minimum.loss)
-        if tolerance is None or not target.reach:
-            break
-        move = target.point - points[target.place]
-        if abs(move) < tolerance:
-            if target.reach < 2 * tolerance**0.5:
-                break
-            move = np.copysign(target.reach / 8, move)  # too wide a parabola to be trusted
-        step = max(abs(move) / 3, tolerance) * in_threes
-        low, middle, high = points[target.place - 1 : target.place + 2]
-        fresh = sorted({p for k in (-1, 0, 1) if low < (p := middle + move + k * step) < high})
-        if not fresh:
-            break
-    best = min((minimum.place for minimum in reversed(minima)), key=losses.__getitem__)
-    return Found(points[best], losses[best], edfs[best])
 
 
 class _Minimum(NamedTuple):
@@ -74,18 +34,69 @@ class _Minimum(NamedTuple):
     reach: float  # to the nearer point of its parabola; 0 if there is nothing to refine
 
 
-def _local_minima(losses: list[float]) -> list[int]:
-    noise = 10 * loss_noise(min(losses))
-    padded = [np.inf, *losses, np.inf]
-    found = [
-        i for i, loss in enumerate(losses) if padded[i] + noise >= loss < padded[i + 2] - noise
-    ]
-    return found or [len(losses) - 1]
+def minimise(
+    evaluate: Callable[[Array], tuple[Array, Array]],
+    grid: Array,
+    tolerance: float | None,
+    criterion: Criterion,
+    is_batched: bool = False,
+) -> Found:
+    """Scan the grid, then close in on the best minimum by parabolas, unless `tolerance` is None.
+
+    `evaluate` gives the losses and the edfs at some points. If it `is_batched`, it is smooth, and
+    several points cost little more than one. Ties go to the smoother fit. A minimum at the cap on
+    the edf gives way to any other that is not much worse.
+    """
+    seen: list[tuple[float, float, float]] = []
+    fresh, cap = grid.tolist(), criterion.edf_cap
+    for _ in range(_MOST_ROUNDS):
+        seen = sorted([*seen, *zip(fresh, *(v.tolist() for v in evaluate(np.array(fresh))))])
+        points, losses, edfs = zip(*seen)
+        minima = [_vertex(points, losses, i) for i in _local_minima(losses)]
+        bearable = min(losses) + criterion.rows
+        minima = [
+            m
+            for m in minima
+            if m.loss < bearable
+            and (edfs[max(m.place - 1, 0)] < cap or edfs[m.place] < _CLEAR_OF_CAP * cap)
+        ] or minima
+        target = min(reversed(minima), key=lambda minimum: minimum.loss)
+        if tolerance is None or not target.reach:
+            break
+        low, middle, high = points[target.place - 1 : target.place + 2]
+        move = target.point - middle
+        if is_batched:
+            if ((high - low) / 2) ** 2 < _VERTEX_ERROR * tolerance:
+                return Found(target.point, target.loss, edfs[target.place])
+            step = max(abs(move) / 4, target.reach / _ZOOM)
+            fresh = [target.point + k * step for k in _BATCH]
+        elif abs(move) >= tolerance:
+            fresh = [target.point]
+        else:  # a wide parabola is not to be trusted
+            fresh = [middle + np.copysign(target.reach / 8, move)] * (
+                target.reach**2 > 4 * tolerance
+            )
+        apart = tolerance / 4
+        if not (
+            fresh := [
+                p for p in fresh if low + apart < p < high - apart and abs(p - middle) > apart
+            ]
+        ):
+            break
+    return Found(
+        *seen[min((minimum.place for minimum in reversed(minima)), key=losses.__getitem__)]
+    )
 
 
-def _vertex(points: list[float], losses: list[float], i: int) -> _Minimum:
+def _local_minima(losses: tuple[float, ...]) -> list[int]:
+    noise, padded = 10 * loss_noise(min(losses)), [np.inf, *losses, np.inf]
+    sides = enumerate(zip(padded, losses, padded[2:]))
+    return [i for i, (a, b, c) in sides if a + noise >= b < c - noise] or [len(losses) - 1]
+
+
+def _vertex(points: tuple[float, ...], losses: tuple[float, ...], i: int) -> _Minimum:
     """Of the parabola through the nearest points or, if that misses the bracket, its ends."""
-    if 0 < i < len(points) - 1 and losses[i - 1] - losses[i] > 1e-8:
+    if 0 < i < len(points) - 1 and losses[i - 1] - losses[i] > 100 * loss_noise(0):
         around = [j for j in (i - 1, i + 1, i - 2, i + 2) if 0 <= j < len(points)]
         nearest = sorted(around, key=lambda j: abs(points[j] - points[i]))
         for j, k in (nearest[:2], around[:2]):
