@@ -132,7 +132,7 @@ class RowwiseFitter:
             if reduced.weights is not whole.weights:
                 sizes *= np.sqrt(reduced.weights / whole.weights)
             if (weights := bisquare_weights(sizes, negligible, windows, whole.frequencies)) is None:
-                return smoother if done < 3 else self.plain_smoother(smoother.working, choice, None)
+                return self.plain_smoother(smoother.working, choice, None)
             robust = replace(reduced, weights=np.multiply(weights, reduced.weights, out=weights))
             smoother = self.plain_smoother(robust, choice, smoother if done < passes else None)
         return smoother

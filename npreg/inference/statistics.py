@@ -25,6 +25,9 @@ from npreg.terms.query import Query
 #: Fewer residual degrees of freedom than this are none.
 NO_DF = 1e-6
 
+#: The mean slope of the bisquare can be near 0, or below, if most residuals are near its limit.
+_LEAST_SLOPE = 0.1
+
 #: What a fit that is saved without its rows keeps of them.
 KEPT = ("_sums", "null_deviance", "rsquared", "has_constant", "llf", "mean_variance", "negligible")
 
@@ -104,7 +107,7 @@ class Statistics:
             return self.errors
         root = np.sqrt(self.robustness)
         slope = self.rows.whole.total(root * (5 * root - 4)) / self.observations  # the bisquare's
-        return self.errors * self.robustness / max(slope, 0.1)
+        return self.errors * self.robustness / max(slope, _LEAST_SLOPE)
 
     @cached_property
     def _sums(self) -> list[float]:

@@ -28,6 +28,13 @@ _LEAST_GAIN = 1.03
 #: A step that adds more edf than this must be one that BIC would pay for.
 _MANY_EDF = 10
 
+#: A step at least doubles K. It leaves this factor of room over the edf, and lays so many knots to
+#: each bin in which the residuals hold signal.
+_HEADROOM, _KNOTS_A_BIN = 1.7, 1.5
+
+#: A larger basis can matter if the predictors have this many distinct values to a basis function.
+_VALUES_A_FUNCTION = 1.2
+
 #: Knots move to quantiles only if the bulk of the rows is this many times denser than the whole.
 _SKEWED = 2.0
 
@@ -42,7 +49,7 @@ class BasisCheck(NamedTuple):
     @property
     def has_room(self) -> bool:
         """Whether the predictors have enough distinct values for a larger basis to matter."""
-        return math.prod(self.distinct) > 1.2 * self.size
+        return math.prod(self.distinct) > _VALUES_A_FUNCTION * self.size
 
     @property
     def has_signal_left(self) -> bool:
@@ -145,14 +152,14 @@ class Growth:
                 check.distinct[m],
                 options.period[m] or np.ptp(problem.rows.survey.bounds[key]),
             )
-            wanted = new_sizes[m] * max(2, 1.7 * check.crowding) ** (1 / margins)
+            wanted = new_sizes[m] * max(2, _HEADROOM * check.crowding) ** (1 / margins)
             if has_signal_left and rules[m] == "uniform":
                 bins = length / check.left_over.widths[m]  # even ones, as fine as the bulk's
-                wanted = max(wanted, 1.5 * bins)
+                wanted = max(wanted, _KNOTS_A_BIN * bins)
                 is_skewed = bins > _SKEWED * min(check.left_over.bins, distinct)
                 if (
                     is_skewed
-                    and 1.5 * bins > min(most, 2 * distinct)
+                    and _KNOTS_A_BIN * bins > min(most, 2 * distinct)
                     and "knots" not in written.written
                 ):
                     rules[m], wanted = "quantile", new_sizes[m]

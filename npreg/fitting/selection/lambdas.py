@@ -16,9 +16,12 @@ from npreg.parallel import progress
 #: have no features much narrower than 1.
 _FINE_STEP, _STEP = 0.7, 1.5
 
-#: From these many coefficients on, a scan has at most 32 and 16 points; and the line is searched
-#: only to 0.01, which moves the edf by a quarter of a percent.
-_MANY, _VERY_MANY = 2000, 20_000
+#: From these many coefficients on a fit is costly, and a scan has at most so many points.
+_MANY, _VERY_MANY, _MOST_POINTS = 2000, 20_000, 32
+
+#: A line is searched to these, in log lambda. The coarsest, for a costly fit that no iteration
+#: waits on, moves the edf by a quarter of a percent. The next is for CV on several lambdas.
+_COARSE, _MEDIUM, _FINE = 1e-2, 1e-3, 1e-5
 
 #: Newton's method starts from the best of this many points.
 _STARTS = 4
@@ -51,10 +54,9 @@ class LambdaObjective(Objective):
         self._wanted = Wanted(needs_edf, self._is_reml, effect.gradient if effect else None)
         self.is_batched = system.is_batched and not criterion.needs_rows
         self.has_slopes = not criterion.needs_rows and (len(self.low) > 1 or not self.is_batched)
-        is_coarse = self._size >= _MANY and not criterion.is_iterated
-        self.tolerance = (
-            1e-2 if is_coarse else 1e-3 if criterion.needs_rows and len(self.low) > 1 else 1e-5
-        )
+        self.tolerance = _MEDIUM if criterion.needs_rows and len(self.low) > 1 else _FINE
+        if self._size >= _MANY and not criterion.is_iterated:
+            self.tolerance = _COARSE
 
     def _parts(self, measures: Measures) -> tuple[Array, Array, Array]:
         """The sum of squares, the edf and the log determinants, as the criterion takes them."""
@@ -112,7 +114,7 @@ class LambdaObjective(Objective):
         is_cheap = self.is_batched and self._size < _MANY
         count = 2 + int(length / (_FINE_STEP if is_cheap else _STEP))
         if not is_cheap:
-            count = min(count, 16 if self._size > _VERY_MANY else 32)
+            count = min(count, _MOST_POINTS // (1 + (self._size > _VERY_MANY)))
         return np.arange(1 - count, 1) * (length / (count - 1))
 
     def joint_scan(self) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.fitting.selection.criteria import Criterion
-from npreg.fitting.selection.line import minimise
+from npreg.fitting.selection.line import Found, minimise
 from npreg.fitting.selection.newton import descend
 from npreg.linalg.solver import Slopes
 from npreg.parallel import one_blas_thread, progress
@@ -29,7 +29,10 @@ _MOST_CYCLES = 30
 _SLIGHT_GAIN = 1e-3
 
 #: A search that starts from an earlier choice first looks this far to each side.
-_NEARBY = np.array([-1.5, -0.3, -0.02, 0, 0.02, 0.3, 1.5])
+_NEARBY = np.array([-1.5, -0.3, 0, 0.3, 1.5])
+
+#: A df may be sought this far, in log units, past the smooth end of the range.
+_PAST_THE_END = 8.0
 
 #: A df this near to the end of its range is that end; and several are met to this in log lambda.
 _DF_SLACK, _DF_SETTLED = 0.02, 1e-5
@@ -113,6 +116,7 @@ class Search:
         self._objective, self._settings = objective, settings
         self._selected = [j for j, setting in enumerate(settings) if setting.is_selected]
         self._free = np.array([s.is_selected and s.grid is None for s in settings])
+        self._grids = {j: s.grid for j, s in enumerate(settings) if s.grid is not None}
         self._dfs = {s.curve: s.df for s in settings if s.df is not None}
         self._is_line = len(settings) == 1 and self._free[0] and not objective.has_slopes
 
@@ -120,52 +124,56 @@ class Search:
         return float(self._objective.evaluate(point[None])[0][0])
 
     def run(self, start: Array | None = None) -> Choice:
-        """Without a start the search is global."""
-        objective, converged = self._objective, True
+        """From the values of an earlier choice. Without them the search is global."""
+        objective, converged, edf = self._objective, True, None
         with np.errstate(divide="ignore"):
             held = np.log([np.nan if s.held is None else s.held for s in self._settings])
             point = None if start is None else np.log(start)
-        if point is not None and self._is_line:
-            point = self._nearby(point)
-        if point is None:
-            point = self._joint_scan(held)
-        if not self._is_line:
+        if self._is_line:
+            point, edf = self._on_one_line(point)
+        else:
+            point = self._joint_scan(held)[0] if point is None else point
             point = np.where(self._free, np.clip(point, objective.low, objective.high), point)
             point, converged = self._cycle(point, start is None)
         values = {s.name: value for s, value in zip(self._settings, np.exp(point).tolist())}
         values |= Choice.held(self._settings).values
-        traces = partial(self._traces, point)
-        return Choice(values, traces, converged, self._rough(point), objective)
+        rough = self._rough(point, edf)
+        return Choice(values, partial(self._traces, point), converged, rough, objective)
 
-    def _minimise(self, evaluate: Any, grid: Array, is_refined: bool) -> tuple[float, float]:
+    def _minimise(self, evaluate: Any, grid: Array, is_refined: bool) -> Found:
         objective = self._objective
         tolerance = objective.tolerance if is_refined else None
-        found = minimise(evaluate, grid, tolerance, objective.criterion, objective.is_batched)
-        self._edf = found.edf
-        return found.point, found.loss
+        return minimise(evaluate, grid, tolerance, objective.criterion, objective.is_batched)
 
-    def _nearby(self, point: Array) -> Array | None:
-        objective = self._objective
-        grid = np.unique(np.clip(point[0] + _NEARBY, objective.low[0], objective.high[0]))
-        best, _ = self._minimise(lambda values: objective.evaluate(values[:, None]), grid, True)
-        is_inside = grid[0] < best < grid[-1] or best == objective.high[0]
-        return np.array([best]) if is_inside else None
+    def _near(self, point: Array, axis: int) -> Array:
+        bounds = self._objective.low[axis], self._objective.high[axis]
+        return np.unique(np.clip(point[axis] + _NEARBY, *bounds))
 
-    def _joint_scan(self, held: Array) -> Array:
+    def _on_one_line(self, start: Array | None) -> tuple[Array, float]:
+        if start is not None:
+            grid, evaluate = self._near(start, 0), self._objective.evaluate
+            found = self._minimise(lambda values: evaluate(values[:, None]), grid, True)
+            if grid[0] < found.point < grid[-1] or found.point == self._objective.high[0]:
+                return np.array([found.point]), found.edf
+        return self._joint_scan(np.array([np.nan]))
+
+    def _joint_scan(self, held: Array) -> tuple[Array, float]:
         objective = self._objective
+        if not self._selected:
+            return np.where(np.isnan(held), (objective.low + objective.high) / 2, held), 0.0
+        direction, steps = objective.joint_scan()
 
         def placed(steps: Array) -> Array:
             return np.where(np.isnan(held), objective.high + steps[:, None] * direction, held)
 
-        if not self._selected:
-            return np.where(np.isnan(held), (objective.low + objective.high) / 2, held)
-        direction, steps = objective.joint_scan()
         is_refined = not objective.has_slopes and any(self._free)
-        best, _ = self._minimise(lambda s: objective.evaluate(placed(s)), steps, is_refined)
-        return placed(np.array([best]))[0]
+        found = self._minimise(lambda steps: objective.evaluate(placed(steps)), steps, is_refined)
+        return placed(np.array([found.point]))[0], found.edf
 
     def _cycle(self, point: Array, is_global: bool) -> tuple[Array, bool]:
         objective, converged = self._objective, True
+        for axis, grid in self._grids.items():
+            point[axis] = grid[np.abs(grid - point[axis]).argmin()]
         for cycle in progress(range(_MOST_CYCLES), None, "choosing the smoothing"):
             before = point = self._meet_dfs(point)
             if not self._selected:
@@ -185,28 +193,25 @@ class Search:
 
     def _along(self, point: Array, loss: float, axis: int, is_wide: bool) -> tuple[Array, float]:
         """Move one parameter to the best of its grid, or to a lower point of its line."""
-        objective, grid = self._objective, self._settings[axis].grid
+        objective = self._objective
 
         def exactly(values: Array) -> tuple[Array, Array]:
             return objective.evaluate(on_line(point, axis, values))
 
-        if grid is not None:
-            best, found = self._minimise(exactly, grid, False)
-            is_better = True
-            found = found if point[axis] in grid else min(found, loss - 2 * _SLIGHT_GAIN)
-        elif objective.has_slopes:
+        if axis in self._grids:
+            value, found, _ = self._minimise(exactly, self._grids[axis], False)
+        elif objective.has_slopes:  # only another basin is of interest
             roughly = partial(objective.line, point, axis, is_shown=False)
-            best, found = self._minimise(roughly, objective.scan(point, axis), False)
-            if is_better := found < loss - _SLIGHT_GAIN:
-                is_better = (found := exactly(np.array([best]))[0][0]) < loss - _SLIGHT_GAIN
+            value, found, _ = self._minimise(roughly, objective.scan(point, axis), False)
+            if found < loss - _SLIGHT_GAIN:
+                found = exactly(np.array([value]))[0][0]
+            found = found if found < loss - _SLIGHT_GAIN else np.inf
         else:
-            values = (
-                objective.scan(point, axis) if is_wide else point[axis] + _NEARBY[[0, 1, 3, 5, 6]]
-            )
-            values = np.unique(np.minimum(np.append(values, point[axis]), objective.high[axis]))
-            best, found = self._minimise(exactly, values, True)
-            is_better = found <= loss
-        return (on_line(point, axis, np.array([best]))[0], found) if is_better else (point, loss)
+            grid = objective.scan(point, axis) if is_wide else self._near(point, axis)
+            value, found, _ = self._minimise(exactly, np.union1d(grid, point[[axis]]), True)
+        return (
+            (on_line(point, axis, np.array([value]))[0], found) if found <= loss else (point, loss)
+        )
 
     def _meet_dfs(self, point: Array) -> Array:
         for _ in range(_MOST_CYCLES if len(self._dfs) > 1 else 1):
@@ -231,7 +236,7 @@ class Search:
         def excess(step: float) -> float:
             return objective.trace(placed(step), curve) - wanted
 
-        high, low = 8.0, 0.0
+        high, low = _PAST_THE_END, 0.0
         while (most := excess(low := max(low - objective.df_stride, lowest))) < 0 and low > lowest:
             pass
         least = excess(high)
@@ -248,12 +253,11 @@ class Search:
         # The edf of a span moves in jumps: take the nearer side.
         return placed(min(step - 1e-8, step + 1e-8, key=lambda side: abs(excess(side))))
 
-    def _rough(self, point: Array) -> tuple[str, ...]:
+    def _rough(self, point: Array, edf: float | None) -> tuple[str, ...]:
         objective, settings = self._objective, self._settings
-        grids = ((j, s.grid) for j, s in enumerate(settings) if s.grid is not None)
-        rough = [j for j, grid in grids if point[j] == grid[0] < grid[-1]]
+        rough = [j for j, grid in self._grids.items() if point[j] == grid[0] < grid[-1]]
         if self._selected:
-            edf = self._edf if self._is_line else objective.evaluate(point[None])[1][0]
+            edf = objective.evaluate(point[None])[1][0] if edf is None else edf
             if objective.criterion.is_rough(edf) or objective.has_run_out(edf):
                 rough.append(
                     max(self._selected, key=lambda j: objective.trace(point, settings[j].curve))

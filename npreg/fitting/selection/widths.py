@@ -18,7 +18,7 @@ from npreg.local.scoring import ScoringPoints
 from npreg.local.smoother import summarise
 from npreg.local.solver import VALUE
 from npreg.parallel import progress
-from npreg.rounding import rounding_squares
+from npreg.rounding import rounding, rounding_squares
 from npreg.terms.local import LocalTerm
 
 #: The widest tricube window, in ranges of the data. A Gaussian's sd is then about one range.
@@ -33,6 +33,13 @@ _FEW_ROWS, _STEPS = 500, ((0.2, 0.35), (0.4, 0.8), (0.7, 0.8))
 
 #: No plausible curve, or surface, needs more edf than these. A loss this far above the best is out.
 _PLAUSIBLE_CURVE, _PLAUSIBLE_SURFACE, _FAR_WORSE = 1000, 300, 10.0
+
+#: A line is searched to these, in log width: if the score is approximate, and so not smooth in the
+#: small; for a span, which moves in whole rows, or several bandwidths; and for one bandwidth.
+_COARSE, _MEDIUM, _FINE = 0.02, 0.005, 3e-5
+
+#: The descent judges a trend by this many steps.
+_TREND = 3
 
 #: What a scan along one of several bandwidths adds to its logarithm.
 _OFFSETS = np.array([-1.0, -0.5, 0, 0.5, 1, 2, 20])
@@ -78,9 +85,8 @@ class _WidthObjective(Objective):
             math.log((term.size + 2) / known.observations) if options.nearest else _NARROWEST
         )
         self.low = self.high + self._lowest
-        # A span moves in whole rows, and an approximate score is not smooth in the small.
         is_smooth = not options.nearest and known.dimension == 1
-        self.tolerance = 0.02 if not self._is_exact else 3e-5 if is_smooth else 0.005
+        self.tolerance = _COARSE if not self._is_exact else _FINE if is_smooth else _MEDIUM
         self._known: dict[object, tuple[float, float]] = {}
 
     def _evaluate(self, point: Array) -> tuple[float, float]:
@@ -134,7 +140,7 @@ class _WidthObjective(Objective):
             loss, edf = self._evaluate(self.high + steps[-1])
             losses.append(loss)
             edfs.append(edf)
-            is_level = len(edfs) > 6 and math.isclose(edf, edfs[-3], rel_tol=1e-7)
+            is_level = len(edfs) > 2 * _TREND and abs(edf - edfs[-_TREND]) < rounding(edf, 0)
             is_past = edf > plausible and len(losses) > 2 and min(losses[-2:]) > min(losses)
             if edf > self.criterion.edf_cap or is_past or steps[-1] <= self._lowest:
                 break
@@ -143,7 +149,7 @@ class _WidthObjective(Objective):
             if is_level and is_fixed and (np.exp(self.high + steps[-1]) <= known.least_gaps).all():
                 break
             is_global_polynomial = is_fixed and edf < 1.5 * term.size + 1
-            is_far = len(losses) > 3 and min(losses[-3:]) > min(losses) + _FAR_WORSE
+            is_far = len(losses) > _TREND and min(losses[-_TREND:]) > min(losses) + _FAR_WORSE
             step = coarse if is_global_polynomial or is_far or is_level else fine
             steps.append(max(steps[-1] - step, self._lowest))
         return np.array(steps[::-1])
