@@ -21,6 +21,10 @@ class MeanAndVariance(NamedTuple):
 
 def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
     """The rows of `variance` need only its columns."""
+    if "rho" in mean.likelihood.parameters and variance.locals:
+        raise ValueError(
+            f"with ar1=, variance= takes splines and parametric terms, not {variance.locals[0].label}"
+        )
     whole, plain = mean.rows.whole, estimate(mean)
     errors = whole.less_offset(whole.y) - plain.smoother.fitted
     if np.abs(errors).max() <= rounding(np.ptp(whole.y), mean.rows.survey.mean):
@@ -40,9 +44,14 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
             replace(variance, rows=rows, likelihood=joint, predictor=1),
         ]
     )
-    # The last working response of the variance is eta + squares / variance - 1.
+    # Each row's estimate of its variance, over the fitted one. Without AR(1) errors, the last working
+    # response is eta + that - 1.
     eta, working = spread.smoother.fitted, spread.smoother.working
-    ratios = np.maximum(working.response - eta + 1, np.finfo(float).eps)
+    ratios, means = working.response - eta + 1, location.smoother
+    if working.whitening is not None:
+        ratios = means.working.whiten(means.working.response - means.fitted) ** 2
+        ratios /= reference * working.weights
+    ratios = np.maximum(ratios, np.finfo(float).eps)
     squared = variance.rows.replaced(y=np.exp(eta) * ratios, weights=working.weights)
     weights = whole.weights * reference * np.exp(-eta)
     if not mean.robust_passes:

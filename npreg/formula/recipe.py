@@ -36,7 +36,9 @@ def per_row(given: Any, what: str, table: Table) -> Array:
     """Weights or an offset, from a column's name or from one value a row."""
     if isinstance(given, str):
         if given not in table:
-            raise ValueError(f"the data have no column {given!r}, named as {what}")
+            raise ValueError(
+                f"the data have no column {given!r}, named as {what}; for an expression, pass its values"
+            )
         given, what = table[given], f"{what} ({given})"
     values = as_numbers(read(table.as_column(given, what), what, table), what, table)
     if values.kind != "number" or values.data.ndim != 1:

@@ -29,7 +29,16 @@ NO_DF = 1e-6
 _LEAST_SLOPE = 0.1
 
 #: What a fit that is saved without its rows keeps of them.
-KEPT = ("_sums", "null_deviance", "rsquared", "has_constant", "llf", "mean_variance", "negligible")
+KEPT = (
+    "_sums",
+    "null_deviance",
+    "rsquared",
+    "has_constant",
+    "llf",
+    "likeliest_scale",
+    "mean_variance",
+    "negligible",
+)
 
 
 class Statistics:
@@ -229,12 +238,10 @@ class Statistics:
         )
 
     @cached_property
-    def llf(self) -> float:
-        """At its maximum in the scale, so that a larger model is never less likely."""
-        if self.use_t and self.deviance == 0:
-            return math.inf
-        scale, free = self.likelihood.known_scale, self.likelihood.free_scale
-        point = np.log([scale or self.deviance / self.observations])
+    def likeliest_scale(self) -> float:
+        if self.likelihood.known_scale or not self.deviance:
+            return self.likelihood.known_scale or 0.0
+        point, free = np.log([self.deviance / self.observations]), self.likelihood.free_scale
         if free is not None:
             starts = np.log([[free], [self.deviance / self.observations]])
             point, _ = descend(
@@ -244,7 +251,26 @@ class Statistics:
                 np.array([True]),
                 (point - np.inf, point + np.inf),
             )
-        return -float(self._deviances(point)[0]) / 2
+        return math.exp(point[0])
+
+    @property
+    def predictive_scale(self) -> float:
+        """For a family's own quantiles. Pearson's estimate keeps standard errors right whatever the
+        distribution, but a few large responses can make it far too large for the rest."""
+        if not self.use_t or self.likelihood.name == "Gaussian" or math.isnan(self.llf):
+            return self.scale
+        return (
+            self.likeliest_scale * self.observations / self.df_resid
+            if self.df_resid > NO_DF
+            else math.nan
+        )
+
+    @cached_property
+    def llf(self) -> float:
+        """At its maximum in the scale, so that a larger model is never less likely."""
+        if not self.likeliest_scale:
+            return math.inf
+        return -float(self._deviances(np.log([self.likeliest_scale]))[0]) / 2
 
     @property
     def parameter_count(self) -> float:

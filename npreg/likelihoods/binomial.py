@@ -31,11 +31,11 @@ class Binomial(GLM):
 
     def adapted(self, rows: RowSource) -> Self:
         def tally(chunk: Chunk) -> Array:
-            y, weights = chunk.y, chunk.unit_weights
-            flags = [y != np.round(y), weights != np.round(weights), weights != 1]
-            return np.array([count_fractions(chunk), *map(np.count_nonzero, flags)])
+            weights = chunk.unit_weights
+            flags = [weights != np.round(weights), weights != 1]
+            return np.append(count_fractions(chunk), list(map(np.count_nonzero, flags)))
 
-        fractions, proportions, broken, weighted = rows.reduce(tally).tolist()
+        proportions, fractions, broken, weighted = rows.reduce(tally).tolist()
         adapted = self._given_fractions(fractions)
         has_trials = weighted > 0 and not broken and not adapted.quasi
         return replace(adapted, is_binary=not proportions, has_trials=has_trials)
@@ -80,11 +80,19 @@ class Binomial(GLM):
         return ways + xlogy(wins, y) + xlogy(losses, 1 - y)
 
     def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        """A quasi-binomial proportion gets those of the beta distribution with its moments."""
+        """Under a quasi family, those of a beta distribution of these moments. For counts it is
+        spread over the trials + 1 possible ones, which comes near to the beta-binomial."""
         from scipy import stats
 
-        if self.quasi and not self.is_binary:
-            size = np.maximum(mean * (1 - mean) / variance - 1, 1e-6)
-            return stats.beta.ppf(levels[:, None], size * mean, size * (1 - mean))
         trials = np.maximum(np.round(weights), 1)
-        return stats.binom.ppf(levels[:, None], trials, mean) / trials
+        if not self.quasi or (self.is_binary and trials.max(initial=1) == 1):
+            return stats.binom.ppf(levels[:, None], trials, mean) / trials
+        if not self.has_fractions:
+            cells = trials + 1
+            mean, variance = (
+                (trials * mean + 0.5) / cells,
+                (trials**2 * variance + 1 / 12) / cells**2,
+            )
+        size = np.maximum(mean * (1 - mean) / variance - 1, EDGE)
+        found = stats.beta.ppf(levels[:, None], size * mean, size * (1 - mean))
+        return found if self.has_fractions else np.minimum(np.floor(found * cells) / trials, 1)

@@ -13,12 +13,12 @@ _ROUNDED = 1e-3
 _STIRLING = 30.0
 
 
-def count_fractions(chunk: Chunk) -> int:
-    """The rows in which neither y, nor y times its weight, is a count."""
+def count_fractions(chunk: Chunk) -> Array:
+    """The rows in which y is not a count; and those in which y times its weight is none either."""
     rows = np.flatnonzero(chunk.y != np.round(chunk.y))
     weights = chunk.unit_weights[rows]
     counts, slack = chunk.y[rows] * weights, np.where(weights == 1, rounding(0, 1), _ROUNDED)
-    return int((np.abs(counts - np.round(counts)) > slack * counts).sum())
+    return np.array([len(rows), (np.abs(counts - np.round(counts)) > slack * counts).sum()])
 
 
 def stirling_error(k: Array | float) -> Array:

@@ -34,7 +34,9 @@ class GLM(Likelihood):
     canonical_link: ClassVar[str] = ""
 
     quasi: bool = False
-    is_forced_quasi: bool = False  # because the response of a family of counts is not counts
+    # For a family of counts:
+    has_fractions: bool = False  # some y, even times its weight, is not a count
+    is_forced_quasi: bool = False  # for that reason alone
 
     @property
     def name(self) -> str:
@@ -46,11 +48,9 @@ class GLM(Likelihood):
 
     def _given_fractions(self, fractions: int) -> Self:
         """Only counts have the scale 1."""
-        return (
-            replace(self, quasi=True, is_forced_quasi=True)
-            if fractions and not self.quasi
-            else self
-        )
+        is_forced = fractions > 0 and not self.quasi
+        quasi = self.quasi or is_forced
+        return replace(self, quasi=quasi, has_fractions=fractions > 0, is_forced_quasi=is_forced)
 
     def link(self, mean: Any) -> Any:
         with np.errstate(all="ignore"):

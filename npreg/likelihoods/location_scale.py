@@ -15,6 +15,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.data.series import Timeline, Whitening
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information, Linearised
 
@@ -58,5 +59,36 @@ class LocationScale(Gaussian):
         squares = squares + _LEAST_VARIANCE * precision * spare
         # The mean of the observed and the expected information keeps every step below 2.
         weights = spare if information is Information.EXPECTED else (spare + squares) / 2
+        if location.whitening is not None:
+            assert chunk.timeline is not None
+            errors = (chunk.y - etas[0]) / np.sqrt(self.reference)
+            score = errors * location.precision_times(errors) - (1 - leverage)
+            sizes = location.weights * errors**2
+            sizes = np.ones(len(sizes)) if information is Information.EXPECTED else sizes
+            score += _LEAST_VARIANCE * precision
+            return Linearised(
+                [location, _serial(chunk.timeline, location, etas[1], score, weights, sizes)]
+            )
         spread = Working(weights, etas[1] + (squares - spare) / weights, units=chunk.frequencies)
         return Linearised([location, spread])
+
+
+def _serial(
+    timeline: Timeline, location: Working, eta: Array, score: Array, weights: Array, sizes: Array
+) -> Working:
+    """The working problem of the log variance under AR(1) errors.
+
+    Neighbours of correlation c tell the ratio of their variances the better, the nearer c is to 1:
+    the information gains c**2 / (1 - c**2) / 2 times the square of their difference. It is
+    tridiagonal in the order of time, so that its Cholesky factor is a whitening.
+    """
+    from scipy.linalg import cho_solve_banded, cholesky_banded
+
+    assert location.whitening is not None
+    (previous, _, lag), back = location.whitening, timeline.order[::-1]
+    links = lag**2 / location.weights[previous] * (2 + sizes + sizes[previous]) / 8
+    diagonal = weights + links + np.bincount(previous, links, len(links))
+    factor = cholesky_banded([diagonal[back], -links[back]], lower=True, check_finite=False)
+    found = np.empty((3, len(back)))
+    found[:, back] = [*factor, cho_solve_banded((factor, True), score[back], check_finite=False)]
+    return Working(weights, eta + found[2], Whitening(previous, found[0], found[1]))

@@ -11,7 +11,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.data.source import RowSource
-from npreg.likelihoods.counts import log_ratio_term, stirling_error
+from npreg.likelihoods.counts import count_fractions, log_ratio_term, stirling_error
 from npreg.likelihoods.poisson import Poisson
 
 #: The least excess of the variance over Poisson's, at the greatest count; and the greatest alpha.
@@ -37,20 +37,27 @@ class NegativeBinomial(Poisson):
         return replace(self, family=type(self.family)(self.family.link, alpha, check_link=False))
 
     def adapted(self, rows: RowSource) -> Self:
-        return replace(self, least_alpha=_LEAST_EXCESS / max(rows.survey.y_bounds[1], 1))
+        rates, fractions = rows.reduce(count_fractions).tolist()
+        least = _LEAST_EXCESS / (rows.survey.y_bounds[1] or 1)
+        return replace(self, least_alpha=least, is_rate=rates > 0 and not fractions)
 
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         size = 1 / self.family.alpha
         return 2 * (log_ratio_term(y, mean) - (y + size) * np.log1p((y - mean) / (mean + size)))
 
-    def _log_peak_over_poisson(self, y: Array) -> Array:
-        size = 1 / self.family.alpha
-        return stirling_error(y + size) - stirling_error(size) - np.log1p(y / size) / 2
+    def _log_peak_over_poisson(self, y: Array, weights: Array) -> Array:
+        """A rate's count is the sum of `weights` counts, and so is negative binomial too."""
+        summed, powers = (weights, 1.0) if self.is_rate else (1.0, weights)
+        y, size = y * summed, summed / self.family.alpha
+        return powers * (stirling_error(y + size) - stirling_error(size) - np.log1p(y / size) / 2)
 
     def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
-        return super().log_peak(y, weights, scale) + weights * self._log_peak_over_poisson(y)
+        return super().log_peak(y, weights, scale) + self._log_peak_over_poisson(y, weights)
 
     def normaliser(self, chunk: Chunk, working: Working) -> float:
+        if self.is_rate:
+            return super().normaliser(chunk, working)
         values, places = np.unique(chunk.y, return_inverse=True)
-        peaks = np.bincount(places, chunk.weights) * self._log_peak_over_poisson(values)
-        return -2 * float(peaks.sum())
+        return -2 * float(
+            self._log_peak_over_poisson(values, np.bincount(places, chunk.weights)).sum()
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +18,11 @@ class Poisson(GLM):
     key, family_class, canonical_link = "poisson", "Poisson", "Log"
     scales, support = (1.0,), "be 0 or more"
 
+    is_rate: bool = False  # each y is a count over its weight
+
     def adapted(self, rows: RowSource) -> Self:
-        return self._given_fractions(rows.reduce(count_fractions))
+        rates, fractions = rows.reduce(count_fractions).tolist()
+        return replace(self._given_fractions(fractions), is_rate=rates > 0 and not fractions)
 
     def is_outside(self, y: Array) -> Array:
         return y < 0
@@ -34,12 +37,16 @@ class Poisson(GLM):
         return 2 * (log_ratio_term(y, mean) - y + mean)
 
     def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
-        return weights * np.where(y > 0, -np.log(2 * np.pi * y) / 2 - stirling_error(y), 0)
+        """A rate has the likelihood of its count. Otherwise weights are powers, as in statsmodels."""
+        y, powers = (y * weights, 1.0) if self.is_rate else (y, weights)
+        return powers * np.where(y > 0, -np.log(2 * np.pi * y) / 2 - stirling_error(y), 0)
 
     def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
         """Of a negative binomial count with these moments; a binomial one if they are too tight."""
         from scipy import stats
 
+        if self.has_fractions:
+            return super().quantiles(levels, mean, variance, weights)
         count, chance = mean * weights, mean / (variance * weights)
         wide, tight = np.minimum(chance, 1 - 1e-9), chance > 1 + 1e-9
         found = stats.nbinom.ppf(levels[:, None], count * wide / (1 - wide), wide)

@@ -71,7 +71,7 @@ class _Panel:
         if self.term is None:
             return f"partial effect of {self.label}"
         is_coefficient = self.term.by and isinstance(self.rows, slice)
-        return f"{self.label}, for each unit of {self.term.by}" if is_coefficient else self.label
+        return f"{self.label},\nfor each unit of {self.term.by}" if is_coefficient else self.label
 
     def draw(self, alpha: float, simultaneous: bool, residuals: bool) -> None:
         x = self.data[self.names[0]][self.rows]

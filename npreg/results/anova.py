@@ -100,6 +100,7 @@ def _check_comparable(first: LabelledFit, second: LabelledFit) -> None:
     }
     for what, (left, right) in pairs.items():
         if not np.array_equal(left, right):
-            raise ValueError(f"the fits have different {what}, so they cannot be compared")
+            advice = "; compare them by aic" if what == "families or links" else ""
+            raise ValueError(f"the fits have different {what}, so they cannot be tested{advice}")
     if (a.timeline is None) != (b.timeline is None):
         raise ValueError("only one of the fits has ar1=, so they cannot be compared")

@@ -120,7 +120,8 @@ class Prediction:
         weights, critical = self._new_weights(), statistics.critical(alpha)
         with np.errstate(all="ignore"):
             variance = (
-                statistics.scale * self._likelihood.variance(mean) / weights + self._errors**2
+                statistics.predictive_scale * self._likelihood.variance(mean) / weights
+                + self._errors**2
             )
             if self._likelihood.name == "Gaussian":  # Student's t allows for the estimated scale
                 return mean - critical * np.sqrt(variance), mean + critical * np.sqrt(variance)

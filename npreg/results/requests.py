@@ -40,8 +40,9 @@ class Request(NamedTuple):
         """Weights, an offset or an exposure for the complete rows."""
         table = Table(pd.DataFrame(index=self.index)) if self.rows is None else self.rows.table
         values = per_row(given, what, table)
-        values = log_exposure(values, table) if what == "exposure" else values
         refuse_infinite(values, what, table)
+        if what == "exposure":  # with none, the mean is 0
+            values = np.where(values == 0, -np.inf, log_exposure(values + (values == 0), table))
         return values if self.rows is None else values[self.rows.complete]
 
     def offset(self, frame: Frame, offset: Any, exposure: Any) -> Array | float:

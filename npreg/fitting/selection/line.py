@@ -72,10 +72,10 @@ def minimise(
             fresh = [target.point + k * step for k in _BATCH]
         elif abs(move) >= tolerance:
             fresh = [target.point]
-        else:  # a wide parabola is not to be trusted
-            fresh = [middle + np.copysign(target.reach / 8, move)] * (
-                target.reach**2 > 4 * tolerance
-            )
+        elif target.reach**2 > 4 * tolerance:  # too wide a parabola to be trusted
+            fresh = [middle + np.copysign(target.reach / 8, move)]
+        else:
+            break
         apart = tolerance / 4
         if not (
             fresh := [
