@@ -10,6 +10,7 @@ from npreg.storage import fits, format1
 
 def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
     statistics, block = fit.statistics, fit.statistics.smoother.block
+    data = data and fit.frame.has_rows
     if not data and statistics.problem.locals:
         raise ValueError(
             f"{statistics.problem.locals[0].label} is a local term, which predicts from the rows "

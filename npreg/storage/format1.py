@@ -1,7 +1,8 @@
 """Opening a fit of format 1, which holds the last least-squares problem in place of its solution.
 
 Its terms keep the meaning that they had: what the formula now leaves to other terms is recorded in
-fields that format 1 lacks, and whose defaults leave nothing.
+fields that format 1 lacks, and whose defaults leave nothing. Only the centring is new: a by= curve
+is centred on all the rows, which moves a constant between it and its level's coefficient.
 """
 
 from dataclasses import replace

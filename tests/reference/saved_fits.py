@@ -22,6 +22,13 @@ MODELS = {
     "glm": ("n ~ kern(np.log(x), h=0.5) + te(t, x, K=4)", {"family": "nb", "offset": "x"}, {}),
 }
 
+#: Stored without their rows, from format 2 on.
+WITHOUT_ROWS = {
+    "bare_series": MODELS["spline"],
+    "bare_banded": ("y ~ s(x, K=8)", {"weights": "x"}, {"cov_type": "HC3"}),
+    "bare_glm": ("n ~ g + s(x, by=g, K=4)", {"family": "tweedie", "exposure": "x"}, {}),
+}
+
 
 def data():
     steps = np.arange(60)
@@ -37,9 +44,9 @@ if __name__ == "__main__":
     folder = Path(__file__).parent / f"format{FORMAT}"
     folder.mkdir()
     expected = {}
-    for name, (formula, options, fitting) in MODELS.items():
+    for name, (formula, options, fitting) in (MODELS | WITHOUT_ROWS).items():
         result = npreg.smooth(formula, data(), **options).fit(**fitting)
-        result.save(folder / f"{name}.npreg")
+        result.save(folder / f"{name}.npreg", data=name in MODELS)
         table = result.get_prediction(data()[::12]).summary_frame()
         expected[name] = {"edf": result.edf, "prediction": table.to_numpy().tolist()}
     (folder / "expected.json").write_text(json.dumps(expected))

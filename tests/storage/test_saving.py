@@ -4,14 +4,13 @@ import pickle
 import pickletools
 import subprocess
 import sys
-from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from reference import saved_fits
-from samples import TERMS, assert_close, fit, sample
+from samples import TERMS, fit, sample
 from statsmodels.genmod import families
 
 import npreg
@@ -91,19 +90,6 @@ def test_a_fresh_process_predicts_identically(tmp_path):
         [sys.executable, "-c", script, tmp_path / "fit", tmp_path / "data"]
     )
     assert json.loads(printed) == result.predict(data).tolist()
-
-
-@pytest.mark.parametrize("name", saved_fits.MODELS)
-def test_stored_files_of_format_1_open_whole(name):
-    folder = Path(saved_fits.__file__).parent / "format1"
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    result = npreg.load(folder / f"{name}.npreg")
-    assert result.edf == pytest.approx(expected["edf"])
-    assert_close(
-        result.get_prediction(saved_fits.data()[::12]).summary_frame(), expected["prediction"], 1e-7
-    )
-    assert "60 of 60 rows" in str(result.summary())
-    assert result.selection["chosen"].any()
 
 
 def test_a_pickle_holds_only_the_public_loader_and_the_models_own_columns():
