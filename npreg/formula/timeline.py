@@ -20,16 +20,18 @@ _UNEVEN = 0.15
 #: Ties among this many first rows spare a sort of them all.
 _FIRST_ROWS = 5000
 
+_TIME_INDEXES = pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex
+
 
 def evident_order(frame: Frame, groups: Array | None = None) -> Timeline | None:
     """The order that is beyond doubt, if any is.
 
-    Time is every predictor of dates or durations, and an index of dates; failing those, every
+    Time is every predictor of dates or durations, and such an index; failing those, every
     predictor on an even grid. It must not repeat within a group, and all must give the same order.
     """
     kinds = {key: frame.recipe.codings[key].kind for key in frame.predictor_keys}
     dates = {key: frame.columns[key] for key in kinds if kinds[key] in ("date", "duration")}
-    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and not frame.index.hasnans:
+    if isinstance(frame.index, _TIME_INDEXES) and not frame.index.hasnans:
         dates["the index"] = (frame.index.asi8 - frame.index.asi8.min()).astype(float)
     found = [_series(times, groups, name) for name, times in dates.items()]
     if not dates:
@@ -45,8 +47,7 @@ def time_order(frame: Frame, table: Table | None, time: Any, groups: Any) -> Tim
     """`time` and `groups` are names of columns, or one value for each row of the data."""
     codes, within = None, ""
     if groups is not None:
-        is_list = isinstance(groups, list) and all(isinstance(name, str) for name in groups)
-        parts = groups if is_list and len(groups) != frame.rows_given else [groups]
+        parts = groups if _are_names(groups, frame) else [groups]
         lines = np.array([_column(frame, table, part, "groups") for part in parts])
         codes = np.unique(lines, axis=1, return_inverse=True)[1].ravel()
         within = f" within {', '.join(p if isinstance(p, str) else 'groups' for p in parts)}"
@@ -57,6 +58,10 @@ def time_order(frame: Frame, table: Table | None, time: Any, groups: Any) -> Tim
                 "Name the column of times with time=, and any that tell several series apart "
                 "with groups=. For one series that stands in order, give time=range(len(data))"
             )
+    elif _are_names(time, frame):
+        raise ValueError(
+            f"time= names one column, not {time!r}; make one of dates from their parts"
+        )
     else:
         name = time if isinstance(time, str) else "the times given"
         if (timeline := _series(_column(frame, table, time, "time"), codes, name)) is None:
@@ -65,6 +70,11 @@ def time_order(frame: Frame, table: Table | None, time: Any, groups: Any) -> Tim
                 f"of {name}{within}. Name the columns that tell the series apart with groups="
             )
     return timeline._replace(name=timeline.name + within)
+
+
+def _are_names(given: Any, frame: Frame) -> bool:
+    is_list = isinstance(given, list | tuple) and len(given) not in (0, frame.rows_given)
+    return is_list and all(isinstance(name, str) for name in given)
 
 
 def _column(frame: Frame, table: Table | None, given: Any, what: str) -> Array:
@@ -88,7 +98,10 @@ def _column(frame: Frame, table: Table | None, given: Any, what: str) -> Array:
         )
     if values.kind == "category":
         return values.data.astype(float)
-    return Coding.learn(values).encode(values, name, table)
+    numbers = Coding.learn(values).encode(values, name, table)
+    if (infinite := np.isinf(numbers)).any():
+        raise ValueError(f"{name} is infinite in {table.row_name(rows[infinite][0])}")
+    return numbers
 
 
 def _series(
@@ -114,5 +127,6 @@ def _whole_steps(gaps: Array) -> Array | None:
     if not len(gaps) or gaps.min() <= 0:
         return None
     steps = gaps / np.quantile(gaps, 0.5, method="lower")
+    steps /= steps[np.abs(steps - 1) < _UNEVEN].mean()  # or a long gap would count 31-day months
     whole = np.maximum(np.round(steps), 1)
     return whole if (np.abs(steps - whole) < _UNEVEN * np.sqrt(whole)).all() else None
