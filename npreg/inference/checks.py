@@ -23,6 +23,9 @@ _MOST_ROWS, MOST_LEVELS, _LEAST_GROUP = 50_000, 12, 5
 
 _MOST_LAGS = 10
 
+#: Cycles of fewer rows than this are taken for noise. Their spectrum is pooled in so many bands.
+_SHORT_CYCLE, _BANDS = 8, 12
+
 #: A residual is standardised as if its row kept at least this share of its variance.
 _LEAST_SPARE = 1e-3
 
@@ -113,22 +116,45 @@ class Checks:
         return Check(statistics[-1], pvalues[-1], f"Ljung-Box, {len(pvalues)} lags along {name}")
 
     @cached_property
+    def _white_noise(self) -> tuple[Array, Array]:
+        """Independent noise, and the residuals that this smoother leaves of it."""
+        smoother, whole = self._statistics.smoother, self._statistics.rows.whole
+        noise = np.random.default_rng(0).standard_normal(len(smoother.fitted))
+        is_plain = self._statistics.robustness is None
+        root = np.sqrt(smoother.working.weights if is_plain else whole.weights)
+        return noise, noise - root * smoother.predict(Query.at(whole), noise / root)
+
+    @cached_property
     def excess_correlation(self) -> float:
         """At lag 1, over what this smoother leaves of independent noise (Durbin and Watson 1950).
 
         A rough trend absorbs correlated noise, and leaves residuals that look independent, where
         those of independent noise would be negatively correlated.
         """
-        smoother = self._statistics.smoother
-        noise = np.random.default_rng(0).standard_normal(len(smoother.fitted))
-        root = np.sqrt(
-            smoother.working.weights
-            if self._statistics.robustness is None
-            else self._statistics.rows.whole.weights
+        noise, left = (self._correlations(values, 1)[0] for values in self._white_noise)
+        return float(self.correlations[0] - (left - noise))
+
+    @cached_property
+    def redness(self) -> float:
+        """How steeply the noise's spectrum falls over short cycles, in standard errors.
+
+        Bias correlates the residuals too, but only over the signal's own, longer cycles. The log
+        periodogram, less the smoother's gain, is regressed on cos(frequency) (Bloomfield 1973).
+        """
+        from scipy.special import polygamma
+
+        assert self.residuals is not None and self.time is not None
+        count, order = len(self.residuals), self.time.order
+        short = np.arange(count // _SHORT_CYCLE + 1, count // 2 + 1)
+        bands = np.array_split(short, min(_BANDS, len(short)))
+        spectra = (np.abs(np.fft.rfft(v[order])) ** 2 for v in (self.residuals, *self._white_noise))
+        found, noise, left = (
+            np.log([power[b].mean() + 1e-300 for b in bands]) for power in spectra
         )
-        left = noise - root * smoother.predict(Query.at(self._statistics.rows.whole), noise / root)
-        expected = self._correlations(left, 1) - self._correlations(noise, 1)
-        return float(self.correlations[0] - expected[0])
+        cosines = np.cos([2 * np.pi * band.mean() / count for band in bands])
+        cosines -= cosines.mean()
+        error = np.sqrt(polygamma(1, len(short) / len(bands)) * (cosines @ cosines))
+        return float(cosines @ (found - left + noise) / error)
 
     @cached_property
     def normality(self) -> tuple[Check, float, float]:

@@ -35,6 +35,13 @@ _SD_RATIO, _CORRELATION, _SKEW, _KURTOSIS, _DISPERSION, _CONCURVITY, _FULL = (
     0.85,
 )
 
+#: A local fit that leaves too little negative correlation may only be biased. To be said to follow
+#: the noise, it also needs this `redness`, which takes so many rows to measure.
+_RED, _LEAST_SERIES = 2.5, 30
+
+#: A correlation this far below 0 at a later lag marks a cycle, which AR(1) errors would only hide.
+_SWING = 0.5
+
 #: A variance for each level is advised only if the levels have this many rows on average.
 _ROWS_A_LEVEL = 20
 
@@ -139,11 +146,8 @@ class Diagnosis:
         counts = np.unique(values, return_counts=True)[1]
         if values.dtype.kind == "i" or len(counts) == 2:
             return key if len(counts) <= min(MOST_LEVELS, len(values) / _ROWS_A_LEVEL) else None
-        is_identifier = (values == np.round(values)).all() and np.median(counts) in (
-            1,
-            counts.max(),
-        )
-        return None if is_identifier else f"s({key})"
+        is_number = self._frame.recipe.codings[key].kind == "number"
+        return None if is_number and (values == np.round(values)).all() else f"s({key})"
 
     def _variance(self) -> str | None:
         if not self._is_gaussian or self._statistics.cov_type == "HC3":
@@ -165,7 +169,7 @@ class Diagnosis:
         )
 
     def _serial(self) -> str | None:
-        checks, problem = self._checks, self._statistics.problem
+        checks = self._checks
         least = max(_CORRELATION, _CLEAR_Z / np.sqrt(len(self._whole.y)))
         lag = f"lag 1: {checks.correlations[0]:.2f}"
         is_clear = checks.correlations[0] > least and checks.autocorrelation.pvalue < _CLEAR
@@ -176,28 +180,41 @@ class Diagnosis:
                 "the model."
             )
         name = checks.time.name
+        if is_clear and checks.correlations.min() < -max(_SWING, least):
+            return (
+                f"The residuals swing in a cycle along {name} ({lag}; lag "
+                f"{checks.correlations.argmin() + 1}: {checks.correlations.min():.2f}), which the "
+                "fit misses. Add a seasonal term, s(..., period=), or use s() with a larger K."
+            )
         if is_clear:
             finding = f"The residuals show autocorrelation along {name} ({lag})"
-        elif self._may_absorb_noise and checks.excess_correlation > least:
+        elif self._absorbs_noise(least):
             finding = f"The fit seems to follow autocorrelation along {name}"
         else:
             return None
-        remedy = f"If {name} is time, use fit(ar1=True)"
-        if self._has_ar1:
-            remedy = "AR(1) errors do not remove it: add a missing term, or thin the series"
-        elif problem.likelihood.family is not None or self._whole.frequencies is not None:
-            remedy = f"If {name} is time, add a smooth of it, or thin the series"
-        elif problem.locals:
-            remedy = f"If {name} is time, use s() terms with fit(ar1=True)"
         return (
-            f"{finding}, so noise may be taken for signal and the bands are too narrow. {remedy}."
+            f"{finding}, so noise may be taken for signal and the bands are too narrow. "
+            f"{self._serial_remedy()}."
         )
 
-    @property
-    def _may_absorb_noise(self) -> bool:
+    def _serial_remedy(self) -> str:
+        statistics, condition = self._statistics, "If the rows are a series in time"
+        if self._has_ar1:
+            return "AR(1) errors do not remove it: add a missing term, or thin the series"
+        if statistics.likelihood.family is not None or self._whole.frequencies is not None:
+            return f"{condition}, add a missing trend or season, or thin the series"
+        terms = "s() terms with " * bool(statistics.problem.locals)
+        instead = " in place of HC3" * (statistics.cov_type == "HC3")
+        return f"{condition}, use {terms}fit(ar1=True){instead}"
+
+    def _absorbs_noise(self, least: float) -> bool:
         """Each degree of freedom lowers the residuals' correlation by little more than 1 / n."""
-        edf = self._statistics.smoother.edf
-        return not self._has_ar1 and 2 * edf > _CORRELATION / 10 * len(self._whole.y)
+        checks, edf, rows = self._checks, self._statistics.smoother.edf, len(self._whole.y)
+        if self._has_ar1 or rows < _LEAST_SERIES or 2 * edf < _CORRELATION / 10 * rows:
+            return False
+        if not self._statistics.problem.locals:
+            return checks.excess_correlation > least
+        return checks.excess_correlation > _CORRELATION and checks.redness > _RED
 
     def _normality(self) -> str | None:
         if not self._is_gaussian or self._statistics.problem.robust_passes:
@@ -206,10 +223,14 @@ class Diagnosis:
         # The test's own p-values are too small in small samples.
         if (abs(skew) < _SKEW and kurtosis < _KURTOSIS) or check.pvalue > _CLEAR**2:
             return None
+        remedies = ["Transform the response"]
+        if not self._has_ar1 and self._statistics.variance is None:
+            remedies.append("choose a family=")
+        if not self._has_ar1 and self._statistics.likelihood.family is None:
+            remedies.append("resist outliers with lo(..., robust=3)")
         return (
             f"The residuals are far from normal (skew {skew:.1f}, kurtosis {kurtosis:.1f}), so "
-            "intervals for new observations are unreliable. Transform the response, choose a "
-            "family=, or resist outliers with lo(..., robust=3)."
+            f"intervals for new observations are unreliable. {', or '.join(remedies)}."
         )
 
     def _dispersion(self) -> str | None:
@@ -249,11 +270,13 @@ class Diagnosis:
 
     def _concurvity(self) -> str | None:
         tangled = [label for label, share in self._checks.concurvity.items() if share > _CONCURVITY]
-        # A trend that follows correlated noise can mimic anything; that is the fault to mend.
-        if not tangled or (self._checks.time is not None and not self._has_ar1 and self._serial()):
+        if not tangled:
             return None
+        # A trend that follows correlated noise can mimic anything; that is the fault to mend.
+        is_suspect = self._checks.time is not None and not self._has_ar1 and self._serial()
+        remedy = "Mend the autocorrelation first" if is_suspect else "Drop or merge a term"
         return (
             f"Concurvity: the other terms can reproduce over {_CONCURVITY:.0%} of "
             f"{listed(tangled)}. Predictions are sound, but single terms and their tests are not. "
-            "Drop or merge a term."
+            f"{remedy}."
         )

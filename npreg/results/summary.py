@@ -44,6 +44,8 @@ def _number(value: float, digits: int = 5) -> str:
 
 
 def _pvalue(value: float) -> str:
+    if math.isnan(value):
+        return "n/a"
     return "<0.001" if value < 0.0005 else f"{value:.3f}"
 
 
