@@ -102,21 +102,70 @@ def test_a_short_script_imports_nothing_heavy():
     assert printed.strip() in ("[]", "['tqdm']")  # the first run compiles, which takes a while
 
 
-LAYERS = ["splines", "local", "terms", "fitting", "formula", "storage", "plots", "results"]
-BANNED = {layer: {"pandas", "patsy", "matplotlib"} for layer in LAYERS[:4]}
+PACKAGE = Path(npreg.__file__).parent
+ARRAY_LAYERS = [
+    "linalg",
+    "splines",
+    "local",
+    "data",
+    "likelihoods",
+    "terms",
+    "fitting",
+    "inference",
+]
+LAYERS = [*ARRAY_LAYERS, "formula", "storage", "plots", "results", "model"]
+
+
+def nodes(path):
+    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+
+
+def imports(path):
+    """In full, so that `from npreg import results` is npreg.results."""
+    for node in nodes(path):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_folder_is_a_layer():
+    folders = {path.parent.name for path in PACKAGE.glob("*/*.py")}
+    assert folders - {"_data"} == set(LAYERS) - {"model"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    banned = BANNED.get(layer, {"patsy"} - {"patsy" * (layer == "formula")})
-    banned = banned | {f"npreg.{later}" for later in [*LAYERS[LAYERS.index(layer) + 1 :], "model"]}
+    banned = {f"npreg.{later}" for later in LAYERS[LAYERS.index(layer) + 1 :]}
+    if layer != "formula":
+        banned |= {"patsy"}
+    if layer in ARRAY_LAYERS:
+        banned |= {"pandas", "matplotlib"}
     if layer == "plots":
-        banned |= {f"npreg.{earlier}" for earlier in LAYERS if earlier != "plots"}
-    for path in (Path(npreg.__file__).parent / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module] if isinstance(node, ast.ImportFrom) else []
-            assert not [name for name in names if name.startswith(tuple(banned))], path
+        banned |= {f"npreg.{other}" for other in LAYERS if other != "plots"}
+    paths = [*PACKAGE.glob(f"{layer}/**/*.py"), *PACKAGE.glob(f"{layer}.py")]
+    prefixes = tuple(f"{name}." for name in banned)
+    assert paths
+    assert not [(p, name) for p in paths for name in imports(p) if f"{name}.".startswith(prefixes)]
+
+
+def test_no_object_reads_the_private_attributes_of_another():
+    of_namedtuples = {"_replace", "_fields", "_asdict", "_make"}
+    without_public_form = {"sys._getframe", "sys._current_frames"}
+    without_public_form |= {"dispatcher._cache", "ffi.lib._lock"}  # numba's and llvmlite's
+    reads = [
+        f"{path.name}:{node.lineno} {ast.unparse(node)}"
+        for path in PACKAGE.rglob("*.py")
+        for node in nodes(path)
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and not node.attr.endswith("__")
+        and node.attr not in of_namedtuples
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+        and ast.unparse(node) not in without_public_form
+    ]
+    assert not reads
 
 
 def test_public_names_are_documented():
