@@ -30,14 +30,14 @@ class Table:
                 "data must be a DataFrame or a dict of columns, such as {'x': [1, 2]}, "
                 f"not {type(data).__name__}"
             )
-        self._data, self._is_labelled = data, labels is not None
+        self.data, self._is_labelled = data, labels is not None
         self.index = pd.RangeIndex(count) if labels is None else labels
         self.count = count
 
     def snapshot(self) -> "Table":
         """The same values, whatever is later done to the data."""
         frozen = copy.copy(self)
-        frozen._data = _frozen(self._data)
+        frozen.data = _frozen(self.data)
         return frozen
 
     def __contains__(self, name: object) -> bool:
@@ -45,8 +45,8 @@ class Table:
 
     def __getitem__(self, name: Any) -> Any:
         """A Series, or an array for a column with several values a row."""
-        values = self._data[name]
-        if isinstance(self._data, pd.DataFrame):
+        values = self.data[name]
+        if isinstance(self.data, pd.DataFrame):
             if values.ndim > 1:
                 raise ValueError(f"the data have more than one column called {name!r}")
             return from_arrow(values)

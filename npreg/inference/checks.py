@@ -62,8 +62,11 @@ class Checks:
         if statistics.robustness is not None:
             scaled = statistics.pseudo_errors * np.sqrt(whole.unit_weights)
         scaled /= np.sqrt(np.maximum(1 - statistics.smoother.leverage / whole.counts, _LEAST_SPARE))
-        spread = scaled.std()
+        spread = np.sqrt(whole.total(self._centred(scaled) ** 2) / whole.observations)
         return np.divide(scaled, spread, out=scaled) if spread > 0 else None
+
+    def _centred(self, values: Array) -> Array:
+        return values - self._statistics.rows.whole.total(values) / self._statistics.observations
 
     @cached_property
     def spreads(self) -> dict[str | None, Spread]:
@@ -73,18 +76,22 @@ class Checks:
         statsmodels' would double the time of a short script.
         """
         assert self.residuals is not None
-        columns, step = self._statistics.rows.whole.columns, 1 + len(self.residuals) // _MOST_ROWS
+        whole = self._statistics.rows.whole
+        columns, count = whole.columns, int(whole.observations)
+        rows = np.arange(0, count, 1 + count // _MOST_ROWS)
+        if whole.frequencies is not None:
+            rows = np.cumsum(whole.frequencies).searchsorted(rows, "right")
         regressors: list[Array] = []
-        squares, spreads = self.residuals[::step] ** 2, {}
+        squares, spreads = self.residuals[rows] ** 2, {}
         lines: dict[str | None, Array] = {
             key: columns[key] for key in self._keys if columns[key].ndim == 1
         }
         for key, values in {**lines, None: self._statistics.mean}.items():
             if values.dtype.kind == "i":
-                groups = values[::step]
+                groups = values[rows]
                 own = [groups == level for level in range(1, min(groups.max() + 1, MOST_LEVELS))]
             else:
-                _, places, ties = np.unique(values[::step], return_inverse=True, return_counts=True)
+                _, places, ties = np.unique(values[rows], return_inverse=True, return_counts=True)
                 ranks = (np.cumsum(ties) - (ties - 1) / 2)[places] / len(places)
                 groups, own = (ranks * 3.999).astype(np.intp), [ranks - 0.5, (ranks - 0.5) ** 2]
             counts, regressors = np.bincount(groups), regressors + own
@@ -162,9 +169,9 @@ class Checks:
         from scipy.special import chdtrc
 
         assert self.residuals is not None
-        z = self.residuals - self.residuals.mean()
-        skew, kurtosis = dot(z * z, z) / len(z), dot(z * z, z * z) / len(z)
-        statistic = len(z) / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
+        z, whole = self._centred(self.residuals), self._statistics.rows.whole
+        skew, kurtosis = (whole.total(z * z * w) / whole.observations for w in (z, z * z))
+        statistic = whole.observations / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
         return Check(statistic, chdtrc(2, statistic), "Jarque-Bera"), skew, kurtosis
 
     @cached_property

@@ -15,16 +15,17 @@ from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.inference.coefficients import Test
 from npreg.inference.comparison import compare, refit, without_robustness
 from npreg.inference.statistics import Statistics
-from npreg.linalg.covariance import WORK_ENTRIES, Band
+from npreg.linalg.covariance import Band
 from npreg.parallel import one_blas_thread
 from npreg.terms.options import Smooth
 
-#: Wood's test needs the leading eigenvectors of a curve's covariance. Up to this many coefficients
-#: all are found. Beyond, subspace iteration finds those that count, and the p-value is the same.
-_ALL_DIRECTIONS = 300
+#: Wood's test needs the leading eigenvectors of a curve's covariance. They come from subspace
+#: iteration, so often, on twice the test's rank and so many more; unless all are as cheap to find.
+_ITERATIONS, _SPARE_DIRECTIONS = 6, 30
 
-#: It iterates this often, on twice the test's rank and so many more, but on no fewer than 64.
-_ITERATIONS, _SPARE_DIRECTIONS, _LEAST_DIRECTIONS = 6, 30, 64
+#: An iteration costs K times the square of the directions. There are no more than this allows, and
+#: no fewer than that.
+_MOST_WORK, _LEAST_DIRECTIONS = 1e8, 64
 
 #: Eigenvalues below this share of the largest are rounding.
 _NO_VARIANCE = 1e-13
@@ -95,7 +96,7 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
 
 def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> tuple[Array, bool]:
     """Combinations of the coefficients that give a curve's coordinates in functions that are
-    orthonormal on the rows; and whether memory cut those short. They always span the fitted curve,
+    orthonormal on the rows; and whether their cost cut those short. They always span the fitted curve,
     so that the test then loses nothing of it, and errs on the safe side."""
     solution, place = block.solution, block.design.blocks[label].place
     size, means = place.stop - place.start, solution.means
@@ -114,8 +115,9 @@ def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> 
         return own / np.maximum(np.linalg.norm(own, axis=0), 1e-300)
 
     wanted = 2 * math.ceil(rank) + _SPARE_DIRECTIONS
-    count = min(wanted, max(_LEAST_DIRECTIONS, WORK_ENTRIES // 2 // size))
-    if size <= max(_ALL_DIRECTIONS, count):
+    affordable = max(_LEAST_DIRECTIONS, int(math.sqrt(_MOST_WORK / size)))
+    count = min(wanted, affordable)
+    if size <= affordable:
         return combinations(np.eye(size)), False
     basis = np.random.default_rng(0).standard_normal((size, count))
     for _ in range(_ITERATIONS):

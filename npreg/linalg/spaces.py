@@ -54,18 +54,18 @@ class Space:
         return [np.bincount(r.columns.ravel(), r.values.ravel() ** 2).max() for r in self.roots]
 
     @cached_property
-    def _free_eigenbasis(self) -> Eigenbasis:
+    def free_eigenbasis(self) -> Eigenbasis:
         if not self.roots:
             return Eigenbasis.diagonal(self.null_space, np.empty((0, self.null_space.shape[1])))
         if not self.margins:
             return self._diagonalise(np.empty((0, len(self.null_space))))
-        bases = [margin._free_eigenbasis for margin in self.margins]
+        bases = [margin.free_eigenbasis for margin in self.margins]
         diagonals = np.array(list(product(*(basis.diagonals[0] for basis in bases)))).T
         return Eigenbasis.diagonal(reduce(np.kron, (basis.vectors for basis in bases)), diagonals)
 
     def eigenbasis(self, sums: Array) -> Eigenbasis:
         if self.constraints is None:
-            return self._free_eigenbasis
+            return self.free_eigenbasis
         return self._diagonalise(self.constraints(sums))
 
     def _diagonalise(self, constraints: Array) -> Eigenbasis:

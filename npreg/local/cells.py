@@ -87,7 +87,7 @@ class Cells:
         shapes = np.vstack([self.factors, np.ones((new, len(self.columns)))])
         shapes[cells] = factors
         grown = replace(self, first_child=first_child, factors=shapes)
-        ids, boxes = grown._descend(self.columns, self.ids, measure_from=old)
+        ids, boxes = grown.descend(self.columns, self.ids, measure_from=old)
         return replace(grown, ids=ids, boxes=np.vstack([self.boxes, boxes]))
 
     def refined(self, excess: Callable[[Cells, Array], Array]) -> Cells:
@@ -106,11 +106,11 @@ class Cells:
     def locate(self, points: Array) -> tuple[Array, Array]:
         """The leaf of each new point, and whether the point lies within that leaf's box."""
         columns = tuple(np.ascontiguousarray(axis) for axis in points)
-        ids = self._descend(columns, np.zeros(points.shape[1], np.uint32), len(self.boxes))[0]
+        ids = self.descend(columns, np.zeros(points.shape[1], np.uint32), len(self.boxes))[0]
         inside: Any = (self.lower[ids] <= points.T) & (self.upper[ids] >= points.T)
         return ids, inside.all(axis=1)
 
-    def _descend(
+    def descend(
         self, columns: tuple[Array, ...], start: Array, measure_from: int
     ) -> tuple[Array, Array]:
         dimension = len(columns)

@@ -45,6 +45,9 @@ _SWING = 0.5
 #: A variance for each level is advised only if the levels have this many rows on average.
 _ROWS_A_LEVEL = 20
 
+#: A correlation above this is the top of rho's range, give or take.
+_RANDOM_WALK = 0.9989
+
 _MOST_NAMES = 5
 
 
@@ -120,7 +123,8 @@ class Diagnosis:
         has_residuals = checks.residuals is not None
         if self._statistics.use_t:
             rows["constant variance"] = checks.spreads[None].check if has_residuals else undefined
-        rows["autocorrelation"] = checks.autocorrelation if has_residuals else undefined
+        if self._whole.frequencies is None:  # rows that were counted up have no order
+            rows["autocorrelation"] = checks.autocorrelation if has_residuals else undefined
         if self._is_gaussian:
             rows["normality"] = checks.normality[0] if has_residuals else undefined
         if has_residuals and checks.dispersion is not None:
@@ -170,6 +174,14 @@ class Diagnosis:
 
     def _serial(self) -> str | None:
         checks = self._checks
+        if self._whole.frequencies is not None:
+            return None
+        if self._statistics.likelihood.parameters.get("rho", 0) > _RANDOM_WALK:
+            return (
+                "rho is all but 1: the errors wander like a random walk, which the data cannot tell "
+                "from a trend, so the level and its band mean little. Model the changes in the "
+                "response instead."
+            )
         least = max(_CORRELATION, _CLEAR_Z / np.sqrt(len(self._whole.y)))
         lag = f"lag 1: {checks.correlations[0]:.2f}"
         is_clear = checks.correlations[0] > least and checks.autocorrelation.pvalue < _CLEAR
@@ -177,7 +189,8 @@ class Diagnosis:
             return bool(is_clear) * (
                 f"Neighbouring rows have similar residuals ({lag}), so the standard errors may be "
                 "too small. If the rows are sorted by a group, a place or a time, add that to "
-                "the model."
+                "the model. Repeated measures in time can have AR(1) errors: see groups= and time= "
+                "in help(model.fit)."
             )
         name = checks.time.name
         if is_clear and checks.correlations.min() < -max(_SWING, least):
@@ -201,7 +214,7 @@ class Diagnosis:
         statistics, condition = self._statistics, "If the rows are a series in time"
         if self._has_ar1:
             return "AR(1) errors do not remove it: add a missing term, or thin the series"
-        if statistics.likelihood.family is not None or self._whole.frequencies is not None:
+        if statistics.likelihood.family is not None:
             return f"{condition}, add a missing trend or season, or thin the series"
         terms = "s() terms with " * bool(statistics.problem.locals)
         instead = " in place of HC3" * (statistics.cov_type == "HC3")
@@ -275,6 +288,9 @@ class Diagnosis:
         # A trend that follows correlated noise can mimic anything; that is the fault to mend.
         is_suspect = self._checks.time is not None and not self._has_ar1 and self._serial()
         remedy = "Mend the autocorrelation first" if is_suspect else "Drop or merge a term"
+        for term in self._frame.smooths:
+            if term.label in tangled and term.options.by and not term.by_origin:
+                remedy += f", or write by=center({term.options.by})"
         return (
             f"Concurvity: the other terms can reproduce over {_CONCURVITY:.0%} of "
             f"{listed(tangled)}. Predictions are sound, but single terms and their tests are not. "
