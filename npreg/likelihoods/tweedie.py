@@ -33,6 +33,9 @@ _SADDLEPOINT = 1e7
 #: Quantiles depend on one number a row, and are interpolated between this many values of it.
 _QUANTILE_GRID = 400
 
+#: The least quantile, over the mean, whose square is a float; and the steps that give 8 digits.
+_LEAST_QUANTILE, _BISECTIONS = 1e-150, 35
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tweedie(FreeScale):
@@ -103,10 +106,11 @@ def _relative_quantiles(level: float, rates: Array, shape: float) -> Array:
     strides = np.ceil(reach / 60)
     counts = np.maximum(np.floor(rates - reach), 1) + strides * np.arange(121)[:, None]
     chances = strides * np.exp(counts * np.log(rates) - rates - gammaln(counts + 1))
-    # By Markov's inequality the quantile lies below the mean over 1 - level.
-    low, high = np.zeros(len(rates)), np.full(len(rates), 1 / (1 - level))
-    for _ in range(30):
-        middle = (low + high) / 2
+    # By Markov's inequality the quantile lies below the mean over 1 - level. Near the power 2 it
+    # can lie many decades below, so the bisection is of its logarithm.
+    low, high = np.full(len(rates), _LEAST_QUANTILE), np.full(len(rates), 1 / (1 - level))
+    for _ in range(_BISECTIONS):
+        middle = np.sqrt(low * high)
         below = np.exp(-rates) + (chances * gammainc(counts * shape, middle * rates * shape)).sum(0)
         low, high = np.where(below < level, middle, low), np.where(below < level, high, middle)
     return low
