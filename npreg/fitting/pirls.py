@@ -116,7 +116,7 @@ class Pirls:
         tolerance = (
             _CONVERGED * (observations + _FEW_ROWS) if len(fitters) == 1 else _CONVERGED_IN_TURN
         )
-        is_global = was_near = converged = False
+        is_global = was_near = has_looked_again = converged = False
         for iteration in progress(range(_MOST_ITERATIONS), None, "iterating"):
             reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
             for k, fitter in enumerate(fitters):
@@ -135,6 +135,10 @@ class Pirls:
             self._is_near = self._is_near or change < _NEAR * observations
             # Once the weights have settled, look again for a better basin.
             is_global = self._is_near and not was_near and not self._likelihood.is_quadratic
+            if was_near and len(self._likelihood.theta) and not (theta_moved or has_looked_again):
+                # And again once theta has: a lambda that ran off under its start cannot come back.
+                is_global = has_looked_again = True
+                converged = False
             was_near = self._is_near
             if converged or iteration == _MOST_ITERATIONS - 1:
                 self._information = Information.EXPECTED

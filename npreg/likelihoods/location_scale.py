@@ -4,9 +4,6 @@ The two are orthogonal, so each has a working problem of its own (Rigby and Stas
 The mean is integrated out of the variance's score, as REML does: each squared residual is
 measured against what its leverage leaves of the variance (Smyth 2002). Otherwise the variance would
 vanish where the mean is free.
-
-Under AR(1) errors the residuals are the innovations. Their scores are unbiased and independent, and
-have the same sum as the likelihood's, but differ from those row by row.
 """
 
 from __future__ import annotations

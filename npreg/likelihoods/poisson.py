@@ -11,6 +11,10 @@ from npreg.arrays import Array
 from npreg.data.source import RowSource
 from npreg.likelihoods.counts import count_fractions, log_ratio_term, stirling_error
 from npreg.likelihoods.glm import EDGE, GLM
+from npreg.likelihoods.tweedie import compound_quantiles
+
+#: Amounts with exact zeros count as sums of a Poisson number of exponential variables.
+_POWER_OF_AMOUNTS = 1.5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,10 +23,12 @@ class Poisson(GLM):
     scales, support = (1.0,), "be 0 or more"
 
     is_rate: bool = False  # each y is a count over its weight
+    has_zeros: bool = False
 
     def adapted(self, rows: RowSource) -> Self:
         rates, fractions = rows.reduce(count_fractions).tolist()
-        return replace(self._given_fractions(fractions), is_rate=rates > 0 and not fractions)
+        is_rate, has_zeros = rates > 0 and not fractions, bool(rows.survey.y_bounds[0] == 0)
+        return replace(self._given_fractions(fractions), is_rate=is_rate, has_zeros=has_zeros)
 
     def is_outside(self, y: Array) -> Array:
         return y < 0
@@ -45,6 +51,8 @@ class Poisson(GLM):
         """Of a negative binomial count with these moments; a binomial one if they are too tight."""
         from scipy import stats
 
+        if self.has_fractions and self.has_zeros:
+            return compound_quantiles(levels, mean, variance, _POWER_OF_AMOUNTS)
         if self.has_fractions:
             return super().quantiles(levels, mean, variance, weights)
         count, chance = mean * weights, mean / (variance * weights)

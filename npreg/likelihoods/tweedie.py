@@ -85,17 +85,18 @@ class Tweedie(FreeScale):
     def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
         if not self._is_compound:
             return super().quantiles(levels, mean, variance, weights)
-        power = self.family.var_power
-        rates = mean**2 / variance / (2 - power)
-        grid = np.unique(rates[np.isfinite(rates) & (rates > 0)])
-        if not len(grid):
-            return np.outer(levels, mean) * np.nan
-        grid = (
-            grid if len(grid) <= _QUANTILE_GRID else np.geomspace(grid[0], grid[-1], _QUANTILE_GRID)
-        )
-        shape = (2 - power) / (power - 1)
-        shares = [np.interp(rates, grid, _relative_quantiles(q, grid, shape)) for q in levels]
-        return mean * np.where(np.exp(-rates) >= levels[:, None], 0, shares)
+        return compound_quantiles(levels, mean, variance, self.family.var_power)
+
+
+def compound_quantiles(levels: Array, mean: Array, variance: Array, power: float) -> Array:
+    rates = mean**2 / variance / (2 - power)
+    grid = np.unique(rates[np.isfinite(rates) & (rates > 0)])
+    if not len(grid):
+        return np.outer(levels, mean) * np.nan
+    grid = grid if len(grid) <= _QUANTILE_GRID else np.geomspace(grid[0], grid[-1], _QUANTILE_GRID)
+    shape = (2 - power) / (power - 1)
+    shares = [np.interp(rates, grid, _relative_quantiles(q, grid, shape)) for q in levels]
+    return mean * np.where(np.exp(-rates) >= levels[:, None], 0, shares)
 
 
 def _relative_quantiles(level: float, rates: Array, shape: float) -> Array:

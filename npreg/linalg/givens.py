@@ -9,7 +9,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.parallel import compiled
 
-#: A pivot below this share of an interval's trace is rounding.
+#: A pivot below this share of its own column's sum of squares is rounding.
 _NO_PIVOT = 2e-14
 
 
@@ -53,17 +53,15 @@ def stack_rows(
     unexplained = 0.0
     for column in range(intervals + slots):
         if column < intervals:
-            trace = 0.0
             for a in range(slots + 1):
                 for b in range(a, slots + 1):
                     work[a, b] = work[b, a] = grams[column, a, b]
-                trace += work[a, a] if a < slots else 0.0
             for _ in range(slots):
-                pivot = 0
+                pivot, weight = 0, 0.0
                 for a in range(slots):
-                    pivot = a if work[a, a] > work[pivot, pivot] else pivot
-                weight = work[pivot, pivot]
-                if weight <= _NO_PIVOT * trace:
+                    if work[a, a] > max(weight, _NO_PIVOT * grams[column, a, a]):
+                        pivot, weight = a, work[a, a]
+                if weight == 0:
                     break
                 first[count], weights[count] = column, weight
                 targets[count] = work[pivot, slots] / weight

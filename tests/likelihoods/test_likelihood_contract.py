@@ -278,7 +278,17 @@ def test_quantiles(name):
 )
 def test_quasi_quantiles_are_those_of_the_moments(name, known, trials):
     levels, moments = np.array([0.05, 0.5, 0.95]), np.array([[*known.stats(), trials]], float).T
-    assert_close(resolve(name).quantiles(levels, *moments)[:, 0], known.ppf(levels))
+    likelihood = replace(resolve(name), has_fractions=hasattr(known.dist, "pdf"))
+    assert_close(likelihood.quantiles(levels, *moments)[:, 0], known.ppf(levels))
+
+
+@pytest.mark.parametrize("shapes", [(3, 5), (1, 9), (20, 10)])
+def test_quasibinomial_counts_come_within_one_of_the_beta_binomial(shapes):
+    known, levels = stats.betabinom(20, *shapes), np.array([0.025, 0.5, 0.975])
+    moments = np.array([[known.mean() / 20], [known.var() / 400], [20]])
+    found = 20 * resolve("quasibinomial").quantiles(levels, *moments)[:, 0]
+    np.testing.assert_allclose(found, found.round(), atol=1e-12)
+    np.testing.assert_allclose(found.round(), known.ppf(levels), atol=1)
 
 
 @pytest.mark.parametrize("power", [1.02, 1.2, 1.5, 1.8, 1.98])
@@ -321,10 +331,7 @@ def test_ar1_is_a_multivariate_normal(rho):
 @pytest.mark.parametrize("rho", [None, 0.6])
 @pytest.mark.parametrize("is_restricted", [False, True])
 def test_location_scale_scores(information, rho, is_restricted):
-    """With leverages, the score is that of the likelihood with the mean integrated out.
-
-    Under AR(1) errors the variance is fitted to the innovations, whose scores have the same sum.
-    """
+    """With leverages, the score is that of the likelihood with the mean integrated out."""
     (chunk, covariance), random = series(rho or 0.0), np.random.default_rng(1)
     X, etas = random.normal(size=(N, 3)), random.normal(0, 0.5, (2, N))
 
@@ -342,12 +349,6 @@ def test_location_scale_scores(information, rho, is_restricted):
     workings = likelihood.linearise(chunk, list(etas), information, leverage).workings
     steps = 1e-5 * np.eye(2 * N).reshape(-1, 2, N)
     scores = np.reshape([(density(etas + h) - density(etas - h)) / 2e-5 for h in steps], (2, N))
-    if rho is not None:
-        order, total = chunk.timeline.order, scores[1].sum()
-        root = np.linalg.cholesky(np.linalg.inv(P)[np.ix_(order, order)])
-        innovations = np.linalg.solve(root, (chunk.y - etas[0])[order])
-        scores[1, order] = (innovations**2 - 1 + leverage[order]) / 2
-        assert scores[1].sum() == pytest.approx(total, rel=1e-6)
     for working, eta, scale, score in zip(workings, etas, (SCALE, likelihood.scales[1]), scores):
         assert_close(working.precision_times(working.response - eta) / scale, score, 1e-6)
     if information is Information.EXPECTED:

@@ -57,8 +57,7 @@ def test_at_given_lambdas(both, degree):
 
 @pytest.mark.parametrize("degree", [1, 3])
 def test_at_selected_lambdas(both, degree):
-    """The fits agree only as far as the line search goes, which is 1e-5 in log lambda."""
     banded, dense = both(f"s(x, K=25, degree={degree})")
     scores = [result.selection.query("chosen").score.item() for result in (banded, dense)]
     assert scores[0] == pytest.approx(scores[1], rel=0, abs=1e-8)
-    assert_same_fit(banded, dense, 1e-5)
+    assert_same_fit(banded, dense, 1e-8)

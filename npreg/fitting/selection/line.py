@@ -67,9 +67,10 @@ def minimise(
         move = target.point - middle
         if is_batched:
             if ((high - low) / 2) ** 2 < _VERTEX_ERROR * tolerance:
-                return Found(target.point, target.loss, edfs[target.place])
+                return Found(_polished(points, losses, target), target.loss, edfs[target.place])
             step = max(abs(move) / 4, target.reach / _ZOOM)
-            fresh = [target.point + k * step for k in _BATCH]
+            # Points that nearly coincide would differ only by their rounding.
+            fresh = [middle + (round(move / step) + k) * step for k in _BATCH]
         elif abs(move) >= tolerance:
             fresh = [target.point]
         elif target.reach**2 > 4 * tolerance:  # too wide a parabola to be trusted
@@ -86,6 +87,21 @@ def minimise(
     return Found(
         *seen[min((minimum.place for minimum in reversed(minima)), key=losses.__getitem__)]
     )
+
+
+def _polished(points: tuple[float, ...], losses: tuple[float, ...], vertex: _Minimum) -> float:
+    """Newton's step on the quartic through the nearest points, which squares the vertex's error."""
+    around = slice(max(vertex.place - 2, 0), vertex.place + 3)
+    x, table = [point - vertex.point for point in points[around]], list(losses[around])
+    for order in range(1, len(x)):
+        for i in range(len(x) - 1, order - 1, -1):
+            table[i] = (table[i] - table[i - 1]) / (x[i] - x[i - order])
+    value = slope = half_curvature = 0.0
+    for node, difference in zip(reversed(x), reversed(table)):
+        half_curvature, slope = slope - node * half_curvature, value - node * slope
+        value = difference - node * value
+    is_sound = abs(slope) < half_curvature * vertex.reach
+    return vertex.point - slope / (2 * half_curvature) if is_sound else vertex.point
 
 
 def _local_minima(losses: tuple[float, ...]) -> list[int]:
