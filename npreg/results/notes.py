@@ -174,7 +174,7 @@ class Diagnosis:
 
     def _serial(self) -> str | None:
         checks = self._checks
-        if self._whole.frequencies is not None:
+        if self._whole.frequencies is not None:  # a table of counts has no order
             return None
         if self._statistics.likelihood.parameters.get("rho", 0) > _RANDOM_WALK:
             return (
@@ -186,11 +186,15 @@ class Diagnosis:
         lag = f"lag 1: {checks.correlations[0]:.2f}"
         is_clear = checks.correlations[0] > least and checks.autocorrelation.pvalue < _CLEAR
         if checks.time is None:
+            advice = "If the rows are sorted by a group, a place or a time, add that to the model."
+            if self._statistics.likelihood.family is None and not self._statistics.problem.locals:
+                advice += (
+                    " Repeated measures in time can have AR(1) errors: see groups= and time= in "
+                    "help(model.fit)."
+                )
             return bool(is_clear) * (
                 f"Neighbouring rows have similar residuals ({lag}), so the standard errors may be "
-                "too small. If the rows are sorted by a group, a place or a time, add that to "
-                "the model. Repeated measures in time can have AR(1) errors: see groups= and time= "
-                "in help(model.fit)."
+                f"too small. {advice}"
             )
         name = checks.time.name
         if is_clear and checks.correlations.min() < -max(_SWING, least):

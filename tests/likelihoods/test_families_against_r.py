@@ -102,3 +102,15 @@ def test_ar1_is_gls_by_reml(case):
     assert result.bse.tolist() == pytest.approx(case["bse"], rel=3e-4)
     assert result.scale == pytest.approx(case["scale"], rel=3e-4)
     assert result.rho == pytest.approx(case["rho"], abs=6e-5)
+
+
+def test_ar1_with_a_model_of_the_variance_is_gls_by_reml():
+    case = R["spreading"]
+    model = npreg.smooth("weight ~ Diet + Time", data(case))
+    result = model.fit(ar1=True, time="step", groups="series", variance="Time")
+    assert gap(result.params, case["params"], case["bse"]) < 0.01
+    assert result.bse.tolist() == pytest.approx(case["bse"], rel=0.01)
+    assert result.rho == pytest.approx(case["rho"], abs=2e-4)
+    assert result.variance_model.params["Time"] == pytest.approx(case["slope"], rel=1e-3)
+    with pytest.raises(ValueError, match="ar1"):
+        model.fit(ar1=True, time="step", groups="series", variance="lo(Time)")

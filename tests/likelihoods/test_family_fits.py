@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from samples import assert_close, fit, quietly, sample
+from scipy import stats
 
 from npreg.likelihoods.registry import LINKS
 
@@ -230,3 +231,49 @@ def trials():
         [shares.assign(y=1, w=wins), shares.assign(y=0, w=100 - wins)], ignore_index=True
     )
     return shares, outcomes
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_a_rate_with_its_exposure_as_weight_has_the_likelihood_of_the_count(family):
+    data = DATA.assign(rate=DATA.spread / DATA.time)
+    with quietly():
+        counts = fit("spread ~ x + z", data, family=family, exposure="time")
+        rates = fit("rate ~ x + z", data, family=family, weights="time")
+    if family == "poisson":
+        assert rates.llf == pytest.approx(counts.llf, rel=1e-9)
+    alpha = rates.family_params.get("alpha", 1e-9)
+    size, mean = data.time / alpha, data.time * rates.fittedvalues
+    expected = stats.nbinom.logpmf(data.spread, size, size / (size + mean)).sum()
+    assert rates.llf == pytest.approx(expected, rel=1e-6)
+
+
+def test_no_exposure_predicts_no_events():
+    result = fit("count ~ s(x)", DATA, family="poisson", exposure="time")
+    assert result.predict(DATA.head(3).assign(time=0.0)).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("term", ["kern(x)", "lo(x)"])
+def test_a_local_term_recovers_the_negative_binomial(term):
+    result = fit(f"spread ~ {term} + z", responses(1500), family="negative_binomial")
+    assert result.converged and result.family_params["alpha"] == pytest.approx(1 / 3, abs=0.06)
+
+
+def test_gamma_intervals_follow_the_bulk_and_not_a_few_huge_values():
+    data = responses(2000)
+    data.loc[:3, "amount"] *= 40
+    with quietly():
+        result = fit("amount ~ s(x) + z", data, family="gamma", link="log")
+    band = result.get_prediction().summary_frame(alpha=0.5)
+    assert result.scale > 4 / 8  # the bulk has 1 / 8
+    assert 0.5 < data.amount.between(*band.values.T[-2:]).mean() < 0.7
+
+
+def test_quasipoisson_intervals_for_amounts_hold_their_zeros():
+    data = responses(3000)
+    with quietly():
+        band = (
+            fit("claims ~ s(x) + z", data, family="quasipoisson").get_prediction().summary_frame()
+        )
+    assert (data.claims == 0).mean() > 0.1
+    assert (data.claims < band.obs_ci_lower).mean() < 0.03
+    assert (data.claims > band.obs_ci_upper).mean() == pytest.approx(0.025, abs=0.01)

@@ -25,6 +25,8 @@ data <- list(
   chicks = with(ChickWeight[as.numeric(ChickWeight$Chick) %% 4 == 0, ], data.frame(weight, Time, Diet)),
   huron = data.frame(year = 1875:1972, level = as.numeric(LakeHuron), series = 1),
   beaver = with(MASS::beav2, data.frame(temp, activ, step = seq_along(temp), series = 1)),
+  growth = with(ChickWeight, data.frame(weight, Time, Diet, series = as.numeric(Chick),
+                                        step = ave(Time, Chick, FUN = seq_along))),
   ovary = with(Ovary, data.frame(follicles, sine = sin(2 * pi * Time), cosine = cos(2 * pi * Time),
                                  series = as.numeric(Mare), step = ave(Time, Mare, FUN = seq_along)))
 )
@@ -131,8 +133,16 @@ gls_case <- function(name, formula, time) {
 gls_cases <- list(gls_case("huron", "level ~ year", "year"), gls_case("beaver", "temp ~ activ", "step"),
                   gls_case("ovary", "follicles ~ sine + cosine", "step"))
 
+# A line in the log variance is varExp. npreg integrates the mean out, as REML does.
+spreading <- gls(weight ~ Diet + Time, data$growth, corAR1(form = ~ step | series), varExp(form = ~ Time))
+spreading_case <- list(
+  data = "growth", params = unname(coef(spreading)), bse = unname(sqrt(diag(vcov(spreading)))),
+  rho = unname(coef(spreading$modelStruct$corStruct, FALSE)),
+  slope = 2 * unname(coef(spreading$modelStruct$varStruct, FALSE)))
+
 versions <- sapply(c("base", "mgcv", "nlme"), function(p) as.character(packageVersion(p)), simplify = FALSE)
 jsonlite::write_json(
-  list(versions = versions, data = data, gam = gam_cases, gaulss = gaulss_cases, gls = gls_cases),
+  list(versions = versions, data = data, gam = gam_cases, gaulss = gaulss_cases, gls = gls_cases,
+       spreading = spreading_case),
   "tests/reference/families.json", digits = I(10), auto_unbox = TRUE, dataframe = "columns",
   rownames = FALSE, null = "null")

@@ -63,6 +63,7 @@ def test_a_panel_or_a_cross_section_sorted_by_group_is_not_told_to_use_ar1(terms
     data = sample(400).assign(who=np.arange(400) // 8, year=np.arange(400) % 8)
     found = notes(terms, data.assign(y=data.y + noise(50)[data.who]))
     assert "sorted by a group" in found and "ar1" not in found
+    assert ("groups=" in found) == ("lo" not in terms)
 
 
 def test_the_advice_on_autocorrelation_fits_the_model():
@@ -70,9 +71,9 @@ def test_the_advice_on_autocorrelation_fits_the_model():
     assert "fit(ar1=True) in place of HC3" in notes("t", data, cov_type="HC3")
     assert not notes("t", data, ar1=True)
     assert "do not remove it" in notes("t", data, ar1=0.1)
-    for options in ({"family": "poisson"}, {"freq_weights": np.full(400, 2)}):
-        found = notes("np.round(y + 9) ~ t", data, **options)
-        assert "autocorrelation" in found and "ar1" not in found
+    found = notes("np.round(y + 9) ~ t", data, family="poisson")
+    assert "autocorrelation" in found and "ar1" not in found
+    assert not notes("t", data, freq_weights=np.full(400, 2))
 
 
 @pytest.mark.parametrize(
@@ -166,3 +167,17 @@ def test_no_p_value_prints_as_zero():
     rows = str(fit("s(x) + g + z", sample(3000)).summary()).splitlines()
     tested = [row for row in rows if row.startswith(("s(x)", "g ", "z "))]
     assert len(tested) == 3 and all("<0.001" in row for row in tested)
+
+
+def test_a_rho_at_its_bound_is_called_a_random_walk():
+    data = series(noise(20_000, 1.0))
+    assert "rho is all but 1" in notes("t", data, ar1=True, time="t")
+    assert "rho is all but 1" not in notes("t", series(noise(2000, 0.9)), ar1=True, time="t")
+
+
+def test_the_checks_count_frequencies():
+    data = sample(400).assign(f=np.random.default_rng(0).integers(1, 6, 400))
+    data["y"] = np.random.default_rng(1).negative_binomial(2, 0.3, 400)
+    repeated = data.loc[data.index.repeat(data.f)].sample(frac=1, random_state=0, ignore_index=True)
+    found = notes("x", data, family="poisson", freq_weights="f")
+    assert "quasipoisson" in found and found == notes("x", repeated, family="poisson")
