@@ -6,6 +6,7 @@ between chunks. Chunks depend on the data alone, so results do not depend on the
 """
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,8 @@ SECONDS_BEFORE_PROGRESS = 2.0
 
 guard_forks()
 
+_thread = threading.local()
+
 
 def progress(items: Iterable[Item], total: int | None, task: str) -> Iterator[Item]:
     """Yield the items, with a bar in a terminal or notebook once they have taken a while."""
@@ -46,11 +49,12 @@ def progress(items: Iterable[Item], total: int | None, task: str) -> Iterator[It
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], task: str = "smoothing"
 ) -> Iterator[Result]:
-    """Yield `function` of each item in order, computed on all cores."""
-    if len(items) < 2:
+    """Yield `function` of each item in order, computed on all cores. Workers start no others."""
+    if len(items) < 2 or hasattr(_thread, "is_worker"):
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(vars(numba.config)["NUMBA_NUM_THREADS"])
+    cores = vars(numba.config)["NUMBA_NUM_THREADS"]
+    pool = ThreadPoolExecutor(cores, initializer=lambda: setattr(_thread, "is_worker", True))
     try:
         yield from progress(pool.map(function, items), len(items), task)
     finally:

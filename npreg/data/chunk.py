@@ -58,7 +58,7 @@ class Chunk:
         return values if self.offset is None else values + self.offset
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Working:
     """A response to smooth, less any offset, and its precision up to a common scale."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk
-from npreg.parallel import chunks, dot, map_threads
+from npreg.parallel import chunks, dot, map_threads, vectorised
 
 Summary = TypeVar("Summary")
 
@@ -94,17 +94,25 @@ def survey_of(rows: RowSource) -> Survey:
     def summarise(chunk: Chunk) -> tuple[Array, list[dict[Any, Any]]]:
         y, weights = chunk.y, chunk.weights
         offset = 0.0 if chunk.offset is None else dot(weights, chunk.offset)
-        lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1 and c is not y}
-        bounds = {key: (c.min(), c.max()) for key, c in {**lines, "": y}.items()}
-        bounds |= {key: bounds[""] for key, c in chunk.columns.items() if c is y}
-        sums = [len(y), chunk.observations, weights.sum(), dot(weights, y), offset]
-        return np.array([*sums, chunk.offset is not None]), [bounds]
+        (total, weighted_y), y_bounds = _weighted_sums(y, weights), (y.min(), y.max())
+        lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1}
+        bounds = {key: y_bounds if c is y else (c.min(), c.max()) for key, c in lines.items()}
+        sums = [len(y), chunk.observations, total, weighted_y, offset]
+        return np.array([*sums, chunk.offset is not None]), [bounds | {"": y_bounds}]
 
     sums, parts = rows.reduce(summarise, _SURVEYED_ROWS)
     count, observations, weight, y, offset, has_offset = sums.tolist()
     bounds = {k: (min(p[k][0] for p in parts), max(p[k][1] for p in parts)) for k in parts[0]}
     means = y / weight, offset / weight
     return Survey(int(count), observations, weight, *means, has_offset > 0, bounds.pop(""), bounds)
+
+
+@vectorised
+def _weighted_sums(y: Array, weights: Array) -> tuple[float, float]:
+    total = weighted = 0.0
+    for i in range(len(y)):
+        total, weighted = total + weights[i], weighted + weights[i] * y[i]
+    return total, weighted
 
 
 class NoRows:

@@ -121,7 +121,7 @@ def _check(problem: Problem) -> None:
 
 def fitter_for(problem: Problem) -> Fitter:
     splines = [SplineTerm(term) for term in problem.splines]
-    locals_ = [LocalTerm(term, problem.rows.whole) for term in problem.locals]
+    locals_ = [LocalTerm(term, problem.rows) for term in problem.locals]
     if not locals_:
         return PenalisedFitter(problem, splines)
     return (

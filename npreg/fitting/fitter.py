@@ -99,7 +99,10 @@ class RowwiseFitter:
 
     def reduce(self, summary: list[Working], working_at: WorkingRule, position: Any) -> Working:
         if len(summary) == 1:
-            return summary[0]
+            (working,), rows = summary, self.problem.rows
+            if working.response is rows.whole.y and working.weights is rows.whole.weights:
+                working.total_weight, working.mean = rows.survey.weight, rows.survey.mean
+            return working
         fields = zip(*((w.weights, w.response, None, None, w.units, w.scatter) for w in summary))
         joined: list[Any] = [None if parts[0] is None else np.hstack(parts) for parts in fields]
         return Working(*joined)
@@ -128,7 +131,8 @@ class RowwiseFitter:
             return smoother
         negligible, windows = rounding(np.ptp(y), reduced.mean), list(smoother.local_fits.values())
         for done in range(1, passes + 1):
-            sizes = np.abs(y - smoother.fitted)
+            sizes = y - smoother.fitted
+            np.abs(sizes, out=sizes)
             if reduced.weights is not whole.weights:
                 sizes *= np.sqrt(reduced.weights / whole.weights)
             if (weights := bisquare_weights(sizes, negligible, windows, whole.frequencies)) is None:

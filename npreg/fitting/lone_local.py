@@ -6,7 +6,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.data.chunk import Working
+from npreg.data.chunk import Chunk, Working
 from npreg.fitting.fitter import RowwiseFitter
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
@@ -59,6 +59,9 @@ class LocalTermSmoother(Smoother):
     @cached_property
     def fitted(self) -> Array:
         return self.local.fitted + self.working.mean
+
+    def at(self, chunk: Chunk) -> Array:
+        return chunk.own(self.local.fitted) + self.working.mean
 
     @property
     def leverage(self) -> Array:

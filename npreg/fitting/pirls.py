@@ -291,13 +291,17 @@ class Pirls:
         return [likelihood, *map(likelihood.with_theta, stencil(likelihood.theta)[1:])]
 
     def _profile(self, sums: _Sums, likelihood: Likelihood) -> float:
-        """At the lambdas that REML would choose, whichever criterion the fit itself uses."""
+        """At the lambdas that REML would choose, whichever criterion the fit itself uses.
+
+        A family's theta hardly moves them, unlike rho, and REML's own give the same slope in theta.
+        """
         fitter, choice = self._fitters[0], self._choices[0]
         reduced, criterion = (
             self._reduce(sums, 0, likelihood),
             self._adapted(sums, likelihood, "reml"),
         )
-        if fitter.is_penalised:
+        is_at_hand = likelihood.family is not None and self._criteria[0].name == "reml"
+        if fitter.is_penalised and not (is_at_hand and choice):
             choice = fitter.choose(reduced, criterion, choice)
         return fitter.restricted(reduced, criterion, choice)
 

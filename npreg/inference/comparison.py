@@ -102,7 +102,7 @@ def _doubled(term: Smooth[Any], times: int, problem: Problem, replaced: float) -
     if not isinstance(term.options, LocalOptions):
         least = max(SplineTerm(term).space.null_space.shape[1], replaced + 1)
         return term.with_options(lam=None, df=least + 2**times)
-    top = widest(LocalTerm(term, problem.rows.whole))
+    top = widest(LocalTerm(term, problem.rows))
     if term.options.nearest:
         return term.with_options(width=top / 2**times)
     # A third of the widest bandwidth is about as wide as a span of 1.

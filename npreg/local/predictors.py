@@ -1,5 +1,7 @@
 """The predictors of a local term, with what is learned from them once."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from npreg.arrays import Array
@@ -26,7 +28,12 @@ class Predictors:
     """Row i counts as ``frequencies[i]`` copies of itself, a whole number of at least 1. The
     weights that go with these predictors are then the totals over those copies."""
 
-    def __init__(self, columns: tuple[Array, ...], frequencies: Array | None = None) -> None:
+    def __init__(
+        self,
+        columns: tuple[Array, ...],
+        frequencies: Array | None = None,
+        bounds: Sequence[tuple[float, float]] = (),
+    ) -> None:
         self.columns = columns
         self.frequencies = None if frequencies is None else np.ascontiguousarray(frequencies, float)
         self.dimension = len(columns)
@@ -34,8 +41,8 @@ class Predictors:
         self.observations = (
             self.count if frequencies is None else round(frequencies.sum(dtype=float))
         )
-        self.lower = np.array([column.min() for column in columns])
-        self.upper = np.array([column.max() for column in columns])
+        bounds = bounds or [(column.min(), column.max()) for column in columns]
+        self.lower, self.upper = map(np.array, zip(*bounds))
 
     @property
     def points(self) -> Array:

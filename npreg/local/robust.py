@@ -12,7 +12,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.local.smoother import LocalSmoother
-from npreg.parallel import compiled, vectorised
+from npreg.parallel import CHUNK_ROWS, compiled, sum_chunks, vectorised
 
 #: The weight of a rejected row. It is not 0, so that no window is ever left empty.
 REJECTED = 1e-30
@@ -48,7 +48,11 @@ def _has_no_starved_cell(term: LocalSmoother, weights: Array) -> bool:
     if not cells:
         return False
     least = _MAJORITY * (1 + _CELL_MARGIN)
-    return bool((_surplus(cells.ids, term.weights, weights, least, len(cells.boxes)) >= 0).all())
+
+    def surplus(rows: slice) -> Array:
+        return _surplus(cells.ids[rows], term.weights[rows], weights[rows], least, len(cells.boxes))
+
+    return bool((sum_chunks(surplus, len(weights), 4 * CHUNK_ROWS) >= 0).all())
 
 
 @compiled

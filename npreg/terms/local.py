@@ -6,7 +6,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.data.chunk import Chunk
+from npreg.data.source import RowSource
 from npreg.linalg.rows import Rows
 from npreg.linalg.spaces import Block, Space
 from npreg.local.neighbourhoods import FixedBandwidth, NearestNeighbours, neighbour_count
@@ -18,10 +18,11 @@ from npreg.terms.query import PartialDerivative, Query
 
 
 class LocalTerm:
-    def __init__(self, smooth: Smooth[LocalOptions], rows: Chunk) -> None:
+    def __init__(self, smooth: Smooth[LocalOptions], source: RowSource) -> None:
+        rows, bounds = source.whole, [source.survey.bounds[key] for key in smooth.keys]
         self.smooth, self.label, self.options = smooth, smooth.label, smooth.options
         self.predictors = Predictors(
-            tuple(rows.columns[key] for key in smooth.keys), rows.frequencies
+            tuple(rows.columns[key] for key in smooth.keys), rows.frequencies, bounds
         )
         self.counts = rows.counts
         self.size = self.slots = self.options.coefficients

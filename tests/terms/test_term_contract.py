@@ -58,7 +58,7 @@ def built(terms):
     found = [
         *problem.parametric.terms,
         *(SplineTerm(place_knots(term, rows)) for term in problem.splines),
-        *(LocalTerm(term, rows.whole) for term in problem.locals),
+        *(LocalTerm(term, rows) for term in problem.locals),
     ]
     return found[-1], rows.whole.columns
 

@@ -76,10 +76,7 @@ class ResidualBins:
                 pvalue = float(chdtrc(freedom, max(freedom + z * np.sqrt(2 * freedom), 0)))
                 if z > evidence:
                     gaps = [np.diff(edge[:: 2 ** (depth - level)]) for edge in edges]
-                    widths = [
-                        float(np.quantile(g[g > 0], 0.5, method="lower")) if g.any() else np.inf
-                        for g in gaps
-                    ]
+                    widths = [_lower_median(g[g > 0]) for g in gaps]
                     evidence, best = z, LackOfFit(z, min(1.0, depth * pvalue), widths, 2**level)
             halved = sums.reshape(3, self._groups, *(2 ** (level - 1), 2) * dimension)
             sums = halved.sum(axis=tuple(range(3, 3 + 2 * dimension, 2)))
@@ -109,3 +106,7 @@ def _add_powers(cells: Array, scores: Array, unit: float, sums: Array) -> None:
         sums[cells[i], 0] += score
         sums[cells[i], 1] += score**2
         sums[cells[i], 2] += score**4
+
+
+def _lower_median(values: Array) -> float:
+    return float(np.sort(values)[(len(values) - 1) // 2]) if len(values) else np.inf

@@ -15,9 +15,9 @@ _MOST_ROUNDS = 15
 _CLEAR_OF_CAP = 0.8
 
 #: A batch of points is this many times finer than the last, and lies at these steps from a vertex.
-_ZOOM, _BATCH = 16, (-2, -1, 0, 1, 2)
+_ZOOM, _BATCH = 16, range(-3, 4)
 
-#: The vertex of a parabola through points h apart is out by at most about h**2 over this.
+#: The polished vertex of points h apart is out by well under h**4 over this.
 _VERTEX_ERROR = 8
 
 
@@ -66,7 +66,7 @@ def minimise(
         low, middle, high = points[target.place - 1 : target.place + 2]
         move = target.point - middle
         if is_batched:
-            if ((high - low) / 2) ** 2 < _VERTEX_ERROR * tolerance:
+            if ((high - low) / 2) ** 4 < _VERTEX_ERROR * tolerance:
                 return Found(_polished(points, losses, target), target.loss, edfs[target.place])
             step = max(abs(move) / 4, target.reach / _ZOOM)
             # Points that nearly coincide would differ only by their rounding.
@@ -90,18 +90,21 @@ def minimise(
 
 
 def _polished(points: tuple[float, ...], losses: tuple[float, ...], vertex: _Minimum) -> float:
-    """Newton's step on the quartic through the nearest points, which squares the vertex's error."""
-    around = slice(max(vertex.place - 2, 0), vertex.place + 3)
-    x, table = [point - vertex.point for point in points[around]], list(losses[around])
-    for order in range(1, len(x)):
-        for i in range(len(x) - 1, order - 1, -1):
-            table[i] = (table[i] - table[i - 1]) / (x[i] - x[i - order])
-    value = slope = half_curvature = 0.0
-    for node, difference in zip(reversed(x), reversed(table)):
-        half_curvature, slope = slope - node * half_curvature, value - node * slope
-        value = difference - node * value
-    is_sound = abs(slope) < half_curvature * vertex.reach
-    return vertex.point - slope / (2 * half_curvature) if is_sound else vertex.point
+    """Two Newton steps on the polynomial through a batch of points, from its divided differences."""
+    around = slice(max(vertex.place + _BATCH.start, 0), vertex.place + _BATCH.stop)
+    nodes, table, point = points[around], list(losses[around]), vertex.point
+    for order in range(1, len(nodes)):
+        for i in range(len(nodes) - 1, order - 1, -1):
+            table[i] = (table[i] - table[i - 1]) / (nodes[i] - nodes[i - order])
+    for _ in range(2):
+        value = slope = half_curvature = 0.0
+        for node, difference in zip(reversed(nodes), reversed(table)):
+            half_curvature = slope + (point - node) * half_curvature
+            slope, value = value + (point - node) * slope, difference + (point - node) * value
+        if not abs(slope) < half_curvature * vertex.reach:
+            return vertex.point
+        point -= slope / (2 * half_curvature)
+    return point
 
 
 def _local_minima(losses: tuple[float, ...]) -> list[int]:
