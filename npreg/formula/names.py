@@ -36,6 +36,8 @@ def find_column(name: str, columns: list[Any]) -> str | None:
 
 def own_names(tree: ast.AST) -> set[str]:
     """The variables of lambdas and comprehensions."""
+    if isinstance(tree, ast.Name) and isinstance(tree.ctx, ast.Load):
+        return set()
     nodes = list(ast.walk(tree))
     stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return set(map(normalised, stored)) | {n.arg for n in nodes if isinstance(n, ast.arg)}

@@ -54,7 +54,7 @@ def _beside(
     margins, by = _margins(term), term.options.by
     lower = (_margins(other) for other in splines if other.options.by == by)
     effects = {tuple(sorted(map(margins.index, own))) for own in lower if set(own) < set(margins)}
-    term = replace(term, main_effects=tuple(sorted(effects)))
+    term = replace(term, main_effects=tuple(sorted(effects))) if effects else term
     if by is None:
         return term
     has_common = any(o.options.by is None and set(_margins(o)) >= set(margins) for o in splines)

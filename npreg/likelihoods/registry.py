@@ -1,6 +1,7 @@
 """From what a user gives as family= and link= to a likelihood. statsmodels loads on first use."""
 
 import copy
+from functools import lru_cache
 from typing import Any
 
 from npreg.likelihoods.binomial import Binomial
@@ -45,6 +46,7 @@ LINKS = {
 }
 
 
+@lru_cache
 def _letters(name: str) -> str:
     return "".join(filter(str.isalpha, name.lower()))
 
