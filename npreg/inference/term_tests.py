@@ -24,8 +24,8 @@ from npreg.terms.options import Smooth
 _ITERATIONS, _SPARE_DIRECTIONS = 6, 30
 
 #: An iteration costs K times the square of the directions. There are no more than this allows, and
-#: no fewer than that.
-_MOST_WORK, _LEAST_DIRECTIONS = 1e8, 64
+#: no fewer than that, as long as they have at most so many entries in all (128 MB).
+_MOST_WORK, _LEAST_DIRECTIONS, _MOST_ENTRIES = 1e8, 64, 16_000_000
 
 #: Eigenvalues below this share of the largest are rounding.
 _NO_VARIANCE = 1e-13
@@ -116,7 +116,7 @@ def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> 
 
     wanted = 2 * math.ceil(rank) + _SPARE_DIRECTIONS
     affordable = max(_LEAST_DIRECTIONS, int(math.sqrt(_MOST_WORK / size)))
-    count = min(wanted, affordable)
+    count = min(wanted, affordable, _MOST_ENTRIES // size)
     if size <= affordable:
         return combinations(np.eye(size)), False
     basis = np.random.default_rng(0).standard_normal((size, count))
