@@ -285,8 +285,17 @@ class DenseSolution:
             solved, square = inverse @ (gram @ curve), inverse[np.ix_(own, own)]
             sd = np.sqrt(square.diagonal())
             held = np.linalg.lstsq(square / np.outer(sd, sd), solved[own] / sd, rcond=None)[0] / sd
-            left, total = curve - solved + inverse[:, own] @ held, curve @ gram @ curve
+            left = curve - solved + inverse[:, own] @ held
+            total = curve @ gram @ curve - self._level_squares(label, curve)
             shares[label] = (
                 float(np.clip(1 - left @ gram @ left / total, 0, 1)) if total > 0 else 0.0
             )
         return shares
+
+    def _level_squares(self, label: str, curve: Array) -> float:
+        """Those of a curve's mean on its own rows, which is only a matter of how it was centred."""
+        block = next(block for block in self._system.solver.blocks if block.label == label)
+        if (constant := block.space.constant) is None:
+            return 0.0
+        sums = self.gram[block.place, block.place] @ constant
+        return (sums @ self._coordinates.transform[block.place] @ curve) ** 2 / (sums @ constant)

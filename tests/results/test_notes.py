@@ -138,6 +138,15 @@ def test_concurvity_is_noted_beside_any_other_note(n, rho):
     assert "Concurvity" in notes("s(t) + s(v)", data)
 
 
+def test_the_level_of_a_curve_is_not_concurvity():
+    """Each is centred on rows other than those that it has, or that weigh in its fit."""
+    data = sample(600)
+    apart = data.assign(x=data.x + 3 * (data.g == "a"), y=4 * data.x + noise(600) / 3)
+    assert "Concurvity" not in notes("g + s(x, by=g)", apart)
+    uneven = data.assign(y=4 * data.x + data.z + np.exp(12 * (data.x - 1)) * noise(600))
+    assert "Concurvity" not in notes("s(x) + s(z)", uneven, variance="x")
+
+
 def test_only_a_skewed_predictor_is_called_skewed():
     even = series(wave(60_000, 1) + noise(60_000, 0.3)).assign(z=noise(60_000, seed=2))
     assert "skewed" not in notes("s(t) + s(z, K=5)", even)
