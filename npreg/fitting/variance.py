@@ -23,7 +23,8 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
     """The rows of `variance` need only its columns."""
     if "rho" in mean.likelihood.parameters and variance.locals:
         raise ValueError(
-            f"with ar1=, variance= takes splines and parametric terms, not {variance.locals[0].label}"
+            f"with ar1=, variance= takes splines and parametric terms, "
+            f"not {variance.locals[0].label}"
         )
     whole, plain = mean.rows.whole, estimate(mean)
     errors = whole.less_offset(whole.y) - plain.smoother.fitted
@@ -44,8 +45,8 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
             replace(variance, rows=rows, likelihood=joint, predictor=1),
         ]
     )
-    # Each row's estimate of its variance, over the fitted one. Without AR(1) errors, the last working
-    # response is eta + that - 1.
+    # Each row's estimate of its variance, over the fitted one. Without AR(1) errors, the last
+    # working response is eta + that - 1.
     eta, working = spread.smoother.fitted, spread.smoother.working
     ratios, means = working.response - eta + 1, location.smoother
     if working.whitening is not None:

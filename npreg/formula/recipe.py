@@ -37,7 +37,8 @@ def per_row(given: Any, what: str, table: Table) -> Array:
     if isinstance(given, str):
         if given not in table:
             raise ValueError(
-                f"the data have no column {given!r}, named as {what}; for an expression, pass its values"
+                f"the data have no column {given!r}, named as {what}; "
+                "for an expression, pass its values"
             )
         given, what = table[given], f"{what} ({given})"
     values = as_numbers(read(table.as_column(given, what), what, table), what, table)

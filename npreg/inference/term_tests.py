@@ -96,8 +96,8 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
 
 def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> tuple[Array, bool]:
     """Combinations of the coefficients that give a curve's coordinates in functions that are
-    orthonormal on the rows; and whether their cost cut those short. They always span the fitted curve,
-    so that the test then loses nothing of it, and errs on the safe side."""
+    orthonormal on the rows; and whether their cost cut those short. They always span the fitted
+    curve, so that the test then loses nothing of it, and errs on the safe side."""
     solution, place = block.solution, block.design.blocks[label].place
     size, means = place.stop - place.start, solution.means
     gram = solution.gram if isinstance(solution.gram, Band) else solution.gram[place, place]

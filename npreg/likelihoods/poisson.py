@@ -43,7 +43,7 @@ class Poisson(GLM):
         return 2 * (log_ratio_term(y, mean) - y + mean)
 
     def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
-        """A rate has the likelihood of its count. Otherwise weights are powers, as in statsmodels."""
+        """A rate has the likelihood of its count. Other weights are powers, as in statsmodels."""
         y, powers = (y * weights, 1.0) if self.is_rate else (y, weights)
         return powers * np.where(y > 0, -np.log(2 * np.pi * y) / 2 - stirling_error(y), 0)
 

@@ -178,9 +178,9 @@ class Diagnosis:
             return None
         if self._statistics.likelihood.parameters.get("rho", 0) > _RANDOM_WALK:
             return (
-                "rho is all but 1: the errors wander like a random walk, which the data cannot tell "
-                "from a trend, so the level and its band mean little. Model the changes in the "
-                "response instead."
+                "rho is all but 1: the errors wander like a random walk, which the data cannot "
+                "tell from a trend, so the level and its band mean little. Model the changes in "
+                "the response instead."
             )
         least = max(_CORRELATION, _CLEAR_Z / np.sqrt(len(self._whole.y)))
         lag = f"lag 1: {checks.correlations[0]:.2f}"

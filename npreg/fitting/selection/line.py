@@ -90,7 +90,7 @@ def minimise(
 
 
 def _polished(points: tuple[float, ...], losses: tuple[float, ...], vertex: _Minimum) -> float:
-    """Two Newton steps on the polynomial through a batch of points, from its divided differences."""
+    """Two Newton steps on the polynomial through a batch of points, by divided differences."""
     around = slice(max(vertex.place + _BATCH.start, 0), vertex.place + _BATCH.stop)
     nodes, table, point = points[around], list(losses[around]), vertex.point
     for order in range(1, len(nodes)):
