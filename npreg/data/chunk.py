@@ -10,7 +10,7 @@ import numpy as np
 from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
 from npreg.data.series import Timeline, Whitening
-from npreg.parallel import dot
+from npreg.parallel import dot, vectorised
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Chunk:
         return values if self.offset is None else values + self.offset
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Working:
     """A response to smooth, less any offset, and its precision up to a common scale."""
 
@@ -70,12 +70,16 @@ class Working:
     scatter: Array | None = None  # their weighted sum of squares about it
 
     @cached_property
-    def total_weight(self) -> float:
-        return float(self.weights.sum())
+    def _sums(self) -> tuple[float, float]:
+        return weighted_sums(self.response, self.weights)
 
-    @cached_property
+    @property
+    def total_weight(self) -> float:
+        return self._sums[0]
+
+    @property
     def mean(self) -> float:
-        return dot(self.weights, self.response) / self.total_weight
+        return self._sums[1] / self._sums[0]
 
     def at(self, chunk: Chunk) -> Working:
         if chunk.place is None:
@@ -99,3 +103,12 @@ class Working:
 
     def sum_of_squares(self, values: Array) -> float:
         return dot(values, self.precision_times(values))
+
+
+@vectorised
+def weighted_sums(y: Array, weights: Array) -> tuple[float, float]:
+    """Of 1 and of y, in one pass."""
+    total = weighted = 0.0
+    for i in range(len(y)):
+        total, weighted = total + weights[i], weighted + weights[i] * y[i]
+    return total, weighted

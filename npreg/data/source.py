@@ -11,8 +11,8 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.data.chunk import Chunk
-from npreg.parallel import chunks, dot, map_threads, vectorised
+from npreg.data.chunk import Chunk, weighted_sums
+from npreg.parallel import chunks, dot, map_threads
 
 Summary = TypeVar("Summary")
 
@@ -94,7 +94,7 @@ def survey_of(rows: RowSource) -> Survey:
     def summarise(chunk: Chunk) -> tuple[Array, list[dict[Any, Any]]]:
         y, weights = chunk.y, chunk.weights
         offset = 0.0 if chunk.offset is None else dot(weights, chunk.offset)
-        (total, weighted_y), y_bounds = _weighted_sums(y, weights), (y.min(), y.max())
+        (total, weighted_y), y_bounds = weighted_sums(y, weights), (y.min(), y.max())
         lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1}
         bounds = {key: y_bounds if c is y else (c.min(), c.max()) for key, c in lines.items()}
         sums = [len(y), chunk.observations, total, weighted_y, offset]
@@ -105,14 +105,6 @@ def survey_of(rows: RowSource) -> Survey:
     bounds = {k: (min(p[k][0] for p in parts), max(p[k][1] for p in parts)) for k in parts[0]}
     means = y / weight, offset / weight
     return Survey(int(count), observations, weight, *means, has_offset > 0, bounds.pop(""), bounds)
-
-
-@vectorised
-def _weighted_sums(y: Array, weights: Array) -> tuple[float, float]:
-    total = weighted = 0.0
-    for i in range(len(y)):
-        total, weighted = total + weights[i], weighted + weights[i] * y[i]
-    return total, weighted
 
 
 class NoRows:

@@ -99,10 +99,7 @@ class RowwiseFitter:
 
     def reduce(self, summary: list[Working], working_at: WorkingRule, position: Any) -> Working:
         if len(summary) == 1:
-            (working,), rows = summary, self.problem.rows
-            if working.response is rows.whole.y and working.weights is rows.whole.weights:
-                working.total_weight, working.mean = rows.survey.weight, rows.survey.mean
-            return working
+            return summary[0]
         fields = zip(*((w.weights, w.response, None, None, w.units, w.scatter) for w in summary))
         joined: list[Any] = [None if parts[0] is None else np.hstack(parts) for parts in fields]
         return Working(*joined)
