@@ -20,7 +20,7 @@ from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.duplicates import without_copies
-from npreg.fitting.selection.growth import Growth, can_grow
+from npreg.fitting.selection.growth import Growth, can_grow, is_automatic
 from npreg.fitting.selection.search import Trace
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
@@ -148,7 +148,12 @@ def _grow(
     growths, start = [Growth(problem, first) for problem in problems], None
     likelihood = problems[0].likelihood
     for _ in range(_GROWTH_ROUNDS):
-        fitters = [fitter_for(replace(g.placed(), likelihood=likelihood)) for g in growths]
+        fitters = [
+            fitter_for(
+                replace(g.placed(), likelihood=likelihood, is_automatic=is_automatic(g.problem))
+            )
+            for g in growths
+        ]
         outcomes = Pirls(fitters, start).run()
         grew = [g.advance(o.smoother, o.deviance) for g, o in zip(growths, outcomes)]
         if not any(grew):

@@ -32,6 +32,7 @@ class Problem:
     likelihood: Likelihood
     validation: Validation | None = None
     predictor: int = 0
+    is_automatic: bool = False  # the formula left every spline's size and smoothing open
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:

@@ -13,7 +13,7 @@ from npreg.errors import (
     SelectionWarning,
     SeparationWarning,
 )
-from npreg.fitting.selection.growth import can_grow
+from npreg.fitting.selection.growth import can_grow, is_automatic
 from npreg.formula.frame import Frame
 from npreg.formula.timeline import evident_order
 from npreg.inference.checks import MOST_LEVELS, Check, Checks
@@ -254,14 +254,18 @@ class Diagnosis:
         check, statistics = self._checks.dispersion, self._statistics
         if check is None or not (check.pvalue < _CLEAR and check.statistic > _DISPERSION):
             return None
-        is_selected = any(term.options.is_selected for term in statistics.fit.written.smooths)
-        harms = ["the standard errors are too small"] * (statistics.cov_type != "HC3")
-        harms += ["the smoothing, which assumes a scale of 1, may follow the noise"] * is_selected
+        written, is_reml = statistics.fit.written, statistics.fit.report.criterion == "reml"
+        is_misled = any(term.options.is_selected for term in written.smooths)
+        is_misled &= not (is_reml and is_automatic(written))
+        harms = ["the standard errors are too small"]
+        if statistics.cov_type == "HC3":
+            harms = ["intervals for new observations are too narrow"]
+        harms += ["the smoothing, which assumes a scale of 1, may follow the noise"] * is_misled
         remedy = {
             "poisson": "family='negative_binomial' or 'quasipoisson'",
             "binomial": "family='quasibinomial'",
         }.get(statistics.likelihood.key, "family='quasipoisson' or 'tweedie'")
-        return bool(harms) * (
+        return (
             f"The data are overdispersed (Pearson chi2 / df = {check.statistic:.2f}), so "
             f"{' and '.join(harms)}. Use {remedy}."
         )

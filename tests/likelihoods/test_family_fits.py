@@ -277,3 +277,28 @@ def test_quasipoisson_intervals_for_amounts_hold_their_zeros():
     assert (data.claims == 0).mean() > 0.1
     assert (data.claims < band.obs_ci_lower).mean() < 0.03
     assert (data.claims > band.obs_ci_upper).mean() == pytest.approx(0.025, abs=0.01)
+
+
+@pytest.mark.parametrize("terms", ["s(x)", "s(x) + s(z)", "te(x, z)", "g + s(x, by=g)"])
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_overdispersion_is_not_drawn_as_signal(terms, family):
+    data, random = sample(300).assign(n=400), np.random.default_rng(5)
+    chance = 0.1 + 0.3 * data.x
+    share = random.binomial(400, random.beta(8 * chance, 8 * (1 - chance))) / 400
+    result = fit(terms, data.assign(y=share), family=family, weights="n")
+    # A fit of p free parameters has a squared error of p / n of the noise's.
+    assert np.mean((result.fittedvalues - chance) ** 2) < 15 / 300 * np.var(share - chance)
+
+
+@pytest.mark.parametrize(("y", "family"), [("count", "poisson"), ("event", "binomial")])
+def test_clean_counts_are_smoothed_at_the_scale_1(y, family):
+    left_open, given = (fit(f"{y} ~ s(x{K}) + z", DATA, family=family) for K in ("", ", K=40"))
+    assert_close(left_open.fittedvalues, given.fittedvalues, 1e-6)
+
+
+def test_a_wiggly_signal_in_large_counts_is_not_taken_for_dispersion():
+    x = np.arange(2000) / 2000
+    mean = np.exp(6 + np.sin(120 * x))
+    y = np.random.default_rng(0).poisson(mean)
+    result = fit("s(x)", {"x": x, "y": y}, family="poisson")
+    assert np.mean((result.fittedvalues - mean) ** 2 / mean) < 0.25

@@ -127,7 +127,9 @@ def test_overdispersion_is_noted_and_each_advised_family_removes_it(family, cov_
     if family == "binomial":
         data["y"], options["weights"] = random.binomial(20, random.beta(3, 3, 500)) / 20, "trials"
     found = notes("s(x)", data, family=family, **options)
-    assert "scale of 1" in found and ("too small" in found) == (cov_type != "HC3")
+    assert "overdispersed" in found and ("too small" in found) == (cov_type != "HC3")
+    assert "scale of 1" not in found
+    assert "scale of 1" in notes("s(x, K=20)", data, family=family, **options)
     advised = re.findall(r"'(\w+)'", found)
     assert advised and not any(notes("s(x)", data, family=name, **options) for name in advised)
 

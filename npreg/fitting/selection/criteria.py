@@ -7,7 +7,9 @@ With D the deviance, P the penalty and M the number of unpenalised coefficients:
     AICc   n log(D / n) + n + 2 n (edf + 1) / (n - edf - 2)           (Hurvich et al. 1998)
     CV     n log(the leave-one-out sum of squares / n)
 
-If the scale is known, the first term is D or D + P over the scale, and GCV becomes UBRE.
+If the scale is known, the first term is D or D + P over the scale, and GCV becomes UBRE. Where
+the bases are left open, REML takes a known scale only as a floor, and raises it to a lower
+limit of the dispersion, so that overdispersed counts are not drawn as signal.
 """
 
 from __future__ import annotations
@@ -27,6 +29,9 @@ _UNSPENT, _BARRIER = 0.25, 1000.0
 #: A fit that uses this share of the room under the cap is probably following the noise.
 _ROUGH = 0.85
 
+#: That limit lies this many standard errors below the estimate, so that it is 1 for clean counts.
+_CLEAR_EXCESS = 3.0
+
 
 @dataclass(frozen=True)
 class Criterion:
@@ -34,6 +39,7 @@ class Criterion:
     rows: float
     scale: float | None = None  # if it is known
     validation: Validation | None = None
+    may_overdisperse: bool = False
     other_edf: float = 0.0  # of the terms that are held meanwhile
     unpenalised: float = 0.0
     floor: float = 1e-290  # sums of squares below it are rounding
@@ -53,7 +59,10 @@ class Criterion:
             both = " and ".join(f"{label} has select={name!r}" for name, label in stated.items())
             raise ValueError(f"{both}, but one criterion holds for the whole model")
         name = next(iter(stated), "reml") if problem.validation is None else "validation"
-        return cls(name, problem.rows.survey.observations, problem.known_scale, problem.validation)
+        likelihood, rows = problem.likelihood, problem.rows.survey.observations
+        is_fixed = likelihood.family is not None and not len(likelihood.theta)
+        may_overdisperse = name == "reml" and is_fixed and problem.is_automatic
+        return cls(name, rows, problem.known_scale, problem.validation, may_overdisperse)
 
     def given(self, floor: float, unpenalised: float) -> Criterion:
         return replace(self, floor=max(floor, self.floor), unpenalised=unpenalised)
@@ -87,6 +96,8 @@ class Criterion:
 
     def misfit(self, squares: Any) -> tuple[Any, Any, Any]:
         """The part of the loss that comes from a sum of squares, and its two derivatives."""
+        if self.scale is not None and self.may_overdisperse:
+            return self._overdispersed(squares / self.scale, self.scale)
         if not self.needs_rows:
             squares = squares + (self.deviance - self.working_rss)
             if self.scale is not None:
@@ -94,6 +105,17 @@ class Criterion:
         bounded, rows = np.maximum(squares, self.floor), self._misfit_rows
         slope = (squares > self.floor) * rows / bounded
         return rows * np.log(bounded / rows), slope, -slope / bounded
+
+    def _overdispersed(self, pearson: Any, scale: float) -> tuple[Any, Any, Any]:
+        """Linear up to a limit, and logarithmic beyond. Small counts inflate the deviance, and rare
+        ones Pearson's statistic, so both must be past it."""
+        gap, rows = (self.deviance - self.working_rss) / scale, self._misfit_rows
+        limit = rows + _CLEAR_EXCESS * math.sqrt(2 * rows)
+        squares = pearson + min(gap, 0)
+        dispersion = np.maximum(squares / limit, 1)
+        slope = 1 / (dispersion * scale)
+        value = np.minimum(squares, limit) + limit * np.log(dispersion) + max(gap, 0)
+        return value, slope, -(slope**2) / limit * (dispersion > 1)
 
     def restricted(self, squares: float) -> float:
         """The misfit, with all else in REML that depends on the likelihood's own parameters."""

@@ -76,6 +76,12 @@ def can_grow(term: Smooth[SplineOptions]) -> bool:
     return is_open and (options.lam is None or bool(options.lam.all()))
 
 
+def is_automatic(problem: Problem) -> bool:
+    """Whether there are splines, and both the size and the smoothing of each are left open."""
+    splines = problem.splines
+    return bool(splines) and all(can_grow(term) and term.options.is_selected for term in splines)
+
+
 class Growth:
     """The sizes of one problem's bases, from round to round."""
 
