@@ -204,7 +204,8 @@ def _remarks(results: SmoothResults) -> list[str]:
         remarks.append(f"The data do not identify {listed(results.aliased)}; see aliased.")
     for label in fit.statistics.fit.report.requantiled:
         remarks.append(
-            f"{label} has its knots at quantiles: its predictor is too skewed for even ones."
+            f"{label} has its knots at quantiles: its predictor is too skewed or clumped "
+            "for even ones."
         )
     for term in fit.frame.smooths:
         if term.by_origin:

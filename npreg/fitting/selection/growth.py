@@ -36,7 +36,8 @@ _HEADROOM, _KNOTS_A_BIN = 1.7, 1.5
 _VALUES_A_FUNCTION = 1.2
 
 #: Knots move to quantiles only if the bulk of the rows is this many times denser than the whole.
-_SKEWED = 2.0
+#: Uniformly random rows come to 1.1.
+_SKEWED = 1.2
 
 
 class BasisCheck(NamedTuple):
