@@ -79,7 +79,8 @@ class Case:
         self.X, self.w = as_matrix(self.rows, self.size), random.uniform(0.5, 2, N)
         self.y = self.X @ np.sin(np.arange(self.size) / 2) + random.normal(2, 0.3, N)
         self.G = self.X.T @ (self.w[:, None] * self.X)
-        self.Z = block_diag(*[null_space(constraints)] * len(layout))
+        free = null_space(constraints) if len(constraints) else np.eye(K)
+        self.Z = block_diag(*[free] * len(layout))
         self.solver = DenseSolver(self.blocks, 0.0)
         if kind is BandedSolver:
             self.solver = BandedSolver(self.blocks, CENTRE, SLOTS, 0, True)
