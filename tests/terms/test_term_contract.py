@@ -128,7 +128,8 @@ def test_the_null_space_is_all_that_has_no_penalty(terms):
     term, columns = built(terms)
     for block in term.blocks(0):
         free = block.space.null_space
-        assert np.linalg.matrix_rank(free) == free.shape[1] == TERMS[terms][1]
+        assert free.shape[1] == TERMS[terms][1]
+        assert not free.size or np.linalg.matrix_rank(free) == free.shape[1]
         if roots := [root.to_dense(len(free)) for root in block.space.roots]:
             stacked = np.vstack([root / np.abs(root).max() for root in roots])
             assert np.abs(stacked @ free).max(initial=0) < 1e-12
