@@ -23,7 +23,7 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
     """The rows of `variance` need only its columns."""
     if "rho" in mean.likelihood.parameters and variance.locals:
         raise ValueError(
-            f"with ar1=, variance= takes splines and parametric terms, "
+            "with ar1=, variance= takes splines and parametric terms, "
             f"not {variance.locals[0].label}"
         )
     whole, plain = mean.rows.whole, estimate(mean)
@@ -54,9 +54,9 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
         ratios /= reference * working.weights
     ratios = np.maximum(ratios, np.finfo(float).eps)
     squared = variance.rows.replaced(y=np.exp(eta) * ratios, weights=working.weights)
-    weights = whole.weights * reference * np.exp(-eta)
-    if not mean.robust_passes:
-        weights = location.smoother.working.weights
+    weights = means.working.weights
+    if mean.robust_passes:  # those include the robustness weights
+        weights = whole.weights * reference * np.exp(-eta)
     errors_model = Gaussian(rho=location.held.likelihood.parameters.get("rho"))
     gamma = resolve("gamma", "log")
     return MeanAndVariance(
