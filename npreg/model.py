@@ -159,7 +159,7 @@ class SmoothModel:
             raise ValueError(
                 f"the response is of size {size:.0e}, so its squares overflow; rescale it"
             )
-        if likelihood.is_outside(np.array(rows.survey.y_bounds)).any():
+        if any(likelihood.is_outside(np.array(rows.survey.y_bounds))):
             first = np.argmax(likelihood.is_outside(frame.y))
             raise ValueError(
                 f"{frame.recipe.response} is {frame.y[first]:g} in row {frame.index[first]}, but a "

@@ -91,20 +91,24 @@ class InMemory:
 
 
 def survey_of(rows: RowSource) -> Survey:
-    def summarise(chunk: Chunk) -> tuple[Array, list[dict[Any, Any]]]:
-        y, weights = chunk.y, chunk.weights
-        offset = 0.0 if chunk.offset is None else dot(weights, chunk.offset)
-        (total, weighted_y), y_bounds = weighted_sums(y, weights), (y.min(), y.max())
-        lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1}
-        bounds = {key: y_bounds if c is y else (c.min(), c.max()) for key, c in lines.items()}
-        sums = [len(y), chunk.observations, total, weighted_y, offset]
-        return np.array([*sums, chunk.offset is not None]), [bounds | {"": y_bounds}]
+    def summarise(chunk: Chunk) -> tuple[Any, ...]:
+        offset = 0.0 if chunk.offset is None else dot(chunk.weights, chunk.offset)
+        sums, ends = weighted_sums(chunk.y, chunk.weights), _ends(chunk.y)
+        lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1} | {"": chunk.y}
+        bounds = {key: ends if c is chunk.y else _ends(c) for key, c in lines.items()}
+        return len(chunk.y), chunk.observations, *sums, offset, chunk.offset is not None, [bounds]
 
-    sums, parts = rows.reduce(summarise, _SURVEYED_ROWS)
-    count, observations, weight, y, offset, has_offset = sums.tolist()
-    bounds = {k: (min(p[k][0] for p in parts), max(p[k][1] for p in parts)) for k in parts[0]}
+    count, observed, weight, y, offset, offsets, parts = rows.reduce(summarise, _SURVEYED_ROWS)
+    bounds = parts.pop()
+    for part in parts:
+        bounds = {key: _ends(np.array([*ends, *part[key]])) for key, ends in bounds.items()}
     means = y / weight, offset / weight
-    return Survey(int(count), observations, weight, *means, has_offset > 0, bounds.pop(""), bounds)
+    return Survey(count, float(observed), weight, *means, offsets > 0, bounds.pop(""), bounds)
+
+
+def _ends(values: Array) -> tuple[float, float]:
+    """On few rows, argmin takes a fraction of the time of min."""
+    return values[values.argmin()], values[values.argmax()]
 
 
 class NoRows:

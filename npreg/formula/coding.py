@@ -41,7 +41,7 @@ class Coding:
             levels = tuple(map(_plain, values.levels[used | listed].tolist()))
             return cls("category", levels, is_ordered=values.is_ordered)
         if values.kind != "date":
-            return cls(values.kind)
+            return _UNCODED[values.kind]
         dates, zone = values.data, values.data.tz
         is_calendar = zone is None or by_the_clock or dates.is_normalized
         first = (dates.tz_localize(None) if is_calendar else dates.tz_convert(None)).min()
@@ -63,6 +63,8 @@ class Coding:
 
     def encode(self, values: Values, name: str, table: Table) -> Array:
         """Missing values come out as NaN, or as the code -1."""
+        if self.kind == values.kind == "number":
+            return values.data
         if self.kind == "category":
             return self._codes(values, name)
         if self.kind == "date" and values.kind == "category":
@@ -134,6 +136,9 @@ class Coding:
         if any(isinstance(knot, Real) for knot in knots):
             raise ValueError("the predictor holds dates, so the knots must be dates too")
         return self.days(as_dates(pd.Series(knots)))
+
+
+_UNCODED = {kind: Coding(kind) for kind in ("number", "duration")}
 
 
 def _plain(level: Any) -> Any:

@@ -1,8 +1,10 @@
 """Patsy's names and contrasts for the parametric terms, learned from the levels alone."""
 
 import math
+from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,25 @@ from npreg.arrays import Array, Columns
 from npreg.formula.coding import Coding
 from npreg.limits import MAX_DENSE_COEFFICIENTS
 from npreg.terms.parametric import ParametricPart, ParametricTerm
+
+#: Patsy takes as long as a small fit, so its answers are remembered, up to this many columns.
+_MOST_REMEMBERED = 100
+
+
+class _Variable(NamedTuple):
+    """All that patsy is told of an expression."""
+
+    key: str
+    width: int
+    levels: tuple[Any, ...]
+    spelling: str  # of the levels: 1, 1.0 and True are equal, but name their columns apart
+    contrast: Any
+
+    def sample(self) -> Any:
+        if not self.levels:
+            return np.zeros((1, self.width))
+        levels = list(self.levels)
+        return patsy.builtins.C(pd.Series(levels[:1], dtype=object), self.contrast, levels)
 
 
 def build_parametric(
@@ -30,13 +51,32 @@ def build_parametric(
         for term in terms
         for key in term
     }
-    for term in terms:
-        if (size := math.prod(widths[key] for key in term)) > MAX_DENSE_COEFFICIENTS:
+    sizes = [math.prod(widths[key] for key in term) for term in terms]
+    for term, size in zip(terms, sizes):
+        if size > MAX_DENSE_COEFFICIENTS:
             raise ValueError(
                 f"{':'.join(term)} has {size:,} coefficients, past the limit of "
                 f"{MAX_DENSE_COEFFICIENTS:,}; merge some levels, or leave it out"
             )
-    samples = {key: _sample(codings[key], widths[key], contrasts.get(key)) for key in widths}
+    variables = tuple(
+        _Variable(key, width, codings[key].levels, repr(codings[key].levels), contrasts.get(key))
+        for key, width in widths.items()
+    )
+    is_plain = sum(sizes) <= _MOST_REMEMBERED and all(v.contrast is None for v in variables)
+    built = [
+        replace(term, coding=term.coding.copy("K"), centres=tuple(map(np.copy, term.centres)))
+        for term in (_remembered_terms if is_plain else _patsy_terms)(tuple(terms), variables)
+    ]
+    return ParametricPart(tuple(built), _centre(built, columns))
+
+
+def _patsy_terms(
+    terms: tuple[tuple[str, ...], ...], variables: tuple[_Variable, ...]
+) -> list[ParametricTerm]:
+    """With centres of 0."""
+    widths = {variable.key: variable.width for variable in variables}
+    categorical = {variable.key for variable in variables if variable.levels}
+    samples = {variable.key: variable.sample() for variable in variables}
     described = [patsy.Term([patsy.LookupFactor(key) for key in term]) for term in terms]
     info = patsy.design_matrix_builders(
         [described], lambda: iter([samples]), patsy.EvalEnvironment([])
@@ -44,7 +84,7 @@ def build_parametric(
     built = []
     for term, subterms in info.term_codings.items():
         keys = [factor.name() for factor in term.factors]
-        factors = tuple(key for key in keys if codings[key].kind == "category")
+        factors = tuple(key for key in keys if key in categorical)
         numerics = tuple(key for key in keys if key not in factors)
         blocks = [_coding(subterm, factors + numerics, widths) for subterm in subterms]
         if sum(block.shape[1] for block in blocks):
@@ -55,14 +95,10 @@ def build_parametric(
             built.append(
                 ParametricTerm(term.name(), names, factors, counts, numerics, coding, centres)
             )
-    return ParametricPart(tuple(built), _centre(built, columns))
+    return built
 
 
-def _sample(coding: Coding, width: int, contrast: Any) -> Any:
-    if coding.kind != "category":
-        return np.zeros((1, width))
-    levels = list(coding.levels)
-    return patsy.builtins.C(pd.Series(levels[:1], dtype=object), contrast, levels)
+_remembered_terms = lru_cache(maxsize=64)(_patsy_terms)
 
 
 def _coding(subterm: Any, keys: tuple[str, ...], widths: dict[str, int]) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import keyword
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -30,8 +31,8 @@ Reader = Callable[[Any], Any]  # a column by its name
 class Expression:
     def __init__(self, code: str, names: list[Any], scope: Mapping[str, Any], count: int) -> None:
         """`names` are the data's columns. Variables of `count` values count as columns too."""
-        if code.isidentifier() and code in names:  # there is nothing to narrow
-            self._bind(code, code, names, scope, count)
+        if code in names and code.isidentifier() and not keyword.iskeyword(code):
+            self._start(code, code, [code])  # there is nothing to narrow or bind
             return
         tree = parse_expression(code)
         narrower = Narrower(tree, names, scope, count)
@@ -39,25 +40,29 @@ class Expression:
         variables = ChainMap(narrower.parts, scope)  # type: ignore[arg-type]
         self._bind(code, source, names + narrower.columns, variables, count)
 
-    def _bind(
-        self, code: str, source: str | None, names: list[Any], scope: Mapping[str, Any], count: int
-    ) -> None:
+    def _start(self, code: str, source: str | None, columns: list[Any]) -> None:
         """`source` is the code as it is run. Format 1 had none, and matched rows by position."""
-        self.code, self._source = code, source
-        tree = parse_expression(source or code)
-        binder = Binder(tree, names, scope, count)
-        tree = binder.visit(tree)
+        self.code, self._source, self.columns = code, source, columns
         self._compiled: CodeType | None = None
-        if not (isinstance(tree, ast.Name) and binder.columns):
-            whole = ast.fix_missing_locations(ast.Expression(tree))
-            self._compiled = compile(whole, "<formula>", "eval")
-        self.columns, self.constants = binder.columns, binder.constants
-        self.transforms, self._provided = binder.transforms, binder.provided
-        self._inner_steps = binder.inner_steps
+        self.constants: dict[str, Any] = {}
+        self.transforms: list[Transform] = []
         self._summaries: dict[Step, Any] = {}
         # For the checks of new data in probes.py.
         self.fingerprint: tuple[int, str] | None = None
         self.probe: tuple[dict[Any, pd.Series], Array] | None = None
+
+    def _bind(
+        self, code: str, source: str | None, names: list[Any], scope: Mapping[str, Any], count: int
+    ) -> None:
+        tree = parse_expression(source or code)
+        binder = Binder(tree, names, scope, count)
+        tree = binder.visit(tree)
+        self._start(code, source, binder.columns)
+        if not (isinstance(tree, ast.Name) and binder.columns):
+            whole = ast.fix_missing_locations(ast.Expression(tree))
+            self._compiled = compile(whole, "<formula>", "eval")
+        self.constants, self.transforms = binder.constants, binder.transforms
+        self._provided, self._inner_steps = binder.provided, binder.inner_steps
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression.restore, (self.code, *self.state())

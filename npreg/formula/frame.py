@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,9 @@ from npreg.terms.validation import is_sequence, one_of
 from npreg.zones import feels_clock_changes, follows_the_clock
 
 _MOST_LOOK_ALIKES = 5  # that one warning shows
+
+#: These put no array in a term's options, which therefore cannot change, and fits can share them.
+_PLAIN_OPTIONS = {"K", "degree", "p", "df", "select", "by", "kernel", "robust"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +102,8 @@ class Frame:
 
     def with_terms(self, terms: str, table: Table, scope: Mapping[str, Any]) -> Frame:
         """Another right-hand side, on these same rows of the data."""
-        subset = None if self.positions is None else np.isin(np.arange(table.count), self.positions)
         formula = f"{self.recipe.response} ~ {terms.strip().removeprefix('~').strip()}"
-        frame = build_frame(formula, table, scope, subset=subset)
+        frame = build_frame(formula, table, scope, subset=table.mask(self.positions))
         if len(frame.y) < len(self.y):
             raise ValueError(
                 f"{terms} is missing in {len(self.y) - len(frame.y)} of the model's rows"
@@ -148,7 +150,7 @@ def build_frame(
     values = reader.evaluate(wanted)
     named = [*values.items(), *extras.items()]
     rows = _usable_rows(named, wanted, missing, reader)
-    used = None if rows is None else np.isin(np.arange(table.count), rows)
+    used = table.mask(rows)
     if used is not None and any(e.transforms for e in reader.expressions.values()):
         values = reader.evaluate(used)
     reader.learn_checks(used)
@@ -199,12 +201,8 @@ class _Reader:
         self, syntax: Syntax, table: Table, scope: Mapping[str, Any], two_levels: bool
     ) -> None:
         self.syntax, self.table, self.column = syntax, table, column_reader(table, scope)
-        self._smoothed = {key for call in syntax.smooths for key in call.predictors}
-        self._numeric = set(self._smoothed)
         self._computed: dict[str, Values] = {}
-        self._single = {syntax.response, *(key for call in syntax.smooths for key in call.keys)}
-        if not two_levels:
-            self._numeric.add(syntax.response)
+        self._two_levels = two_levels
         self.modelled_level: bool | None = None
         self.expressions = {}
         for key, origin in syntax.origins.items():
@@ -222,9 +220,15 @@ class _Reader:
 
     def _evaluate(self, key: str, wanted: Array | None) -> Values:
         expression, origin = self.expressions[key], self.syntax.origins[key]
+        if expression.is_column:
+            numbers = self.table.plain_numbers(expression.columns[0])
+            if numbers is not None:  # they suit every place
+                return Values("number", numbers)
+        is_response, smooths = key == self.syntax.response, self.syntax.smooths
+        is_smoothed = any(key in call.predictors for call in smooths)
         try:
             values = evaluate(expression, self.column, self.table, wanted, learn=True)
-            if key in self._smoothed:
+            if is_smoothed:
                 refuse_categorical(values, key)
         except PatsyError as error:
             raise FormulaError(error.message, origin) from error
@@ -234,12 +238,12 @@ class _Reader:
             raise FormulaError(f"{type(error).__name__}: {error}", origin) from error
         if not expression.is_column:
             self._computed[key] = values
-        if key in self._single and values.data.ndim > 1:
+        if values.data.ndim > 1 and (is_response or any(key in call.keys for call in smooths)):
             raise FormulaError(f"{key} has several columns, where one is needed", origin)
-        if key == self.syntax.response and values.is_boolean:
+        if is_response and values.is_boolean:
             self.modelled_level = True
             return as_numbers(values, key, self.table)
-        if key in self._numeric:
+        if is_smoothed or (is_response and not self._two_levels):
             return as_numbers(values, key, self.table)
         check_is_not_misread(values, key, self.table)
         return values
@@ -331,6 +335,8 @@ def _on_the_local_clock(
     smooths: tuple[Smooth[Any], ...], codings: dict[str, Coding], values: dict[str, Values]
 ) -> set[str]:
     """The zoned times that have a daily or weekly cycle, which moves when the clocks change."""
+    if not any(coding.zone for coding in codings.values()):
+        return set()
     cycles = [
         (key, period)
         for term in smooths
@@ -352,7 +358,8 @@ def _on_the_local_clock(
 def _look_alike_messages(codings: dict[str, Coding], values: dict[str, Values]) -> list[str]:
     messages = []
     for key, coding in codings.items():
-        if getattr(values[key].factor, "levels", None) is None and (alike := coding.look_alikes()):
+        is_listed = getattr(values[key].factor, "levels", None) is not None
+        if coding.levels and not is_listed and (alike := coding.look_alikes()):
             shown = "; ".join(" and ".join(map(ascii, s)) for s in alike[:_MOST_LOOK_ALIKES])
             messages.append(
                 f"{key} has levels that look like one, and are fitted apart: {shown}. Clean them "
@@ -379,11 +386,20 @@ def _smooth(call: SmoothCall, codings: dict[str, Coding], scope: Mapping[str, An
             name: text if name == "by" else _in_days(name, evaluate_option(text, scope), margins)
             for name, text in call.options.items()
         }
-        smooth = Smooth(call.label, CONSTRUCTORS[call.function](*call.predictors, **options))
+        is_plain = all(k in _PLAIN_OPTIONS and type(v) in (int, str) for k, v in options.items())
+        construct = _remembered_options if is_plain else _checked_options
+        checked = construct(call.function, *call.predictors, **options)
     except Exception as error:
         raise FormulaError(f"{call.label}: {error}", call.origin) from None
     levels = codings[call.options["by"]].levels if "by" in call.options else ()
-    return replace(smooth, levels=tuple(map(str, levels)), written=tuple(call.options))
+    return Smooth(call.label, checked, tuple(map(str, levels)), tuple(call.options))
+
+
+def _checked_options(function: str, /, *predictors: str, **options: Any) -> Any:
+    return CONSTRUCTORS[function](*predictors, **options)
+
+
+_remembered_options = lru_cache(maxsize=1024)(_checked_options)
 
 
 def _in_days(name: str, value: Any, margins: list[Coding]) -> Any:

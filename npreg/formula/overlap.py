@@ -38,7 +38,8 @@ def without_overlap(
     smooths: tuple[Smooth[Any], ...], codings: dict[str, Coding], columns: Columns
 ) -> tuple[Smooth[Any], ...]:
     splines = [term for term in smooths if isinstance(term.options, SplineOptions)]
-    return tuple(_beside(t, splines, codings, columns) if t in splines else t for t in smooths)
+    overlapping = [term for term in splines if len(term.keys) > 1]
+    return tuple(_beside(t, splines, codings, columns) if t in overlapping else t for t in smooths)
 
 
 def _margins(term: Smooth[SplineOptions]) -> list[tuple[str, float | None]]:

@@ -12,6 +12,9 @@ from npreg.arrays import Array
 _FEW_ROWS = 24
 _PANDAS_MAJOR = int(pd.__version__.partition(".")[0])
 
+#: pandas has no public way to a column without a Series. If this one goes, only speed is lost.
+_COLUMN_ARRAY = getattr(pd.DataFrame, "_get_column_array", None)
+
 
 class Table:
     """Columns by name, matched by position."""
@@ -20,7 +23,7 @@ class Table:
         if isinstance(data, pd.Series):
             data = data.to_frame() if data.index.dtype.kind in "iuM" else data.to_dict()
         if isinstance(data, pd.DataFrame):
-            labels, count, self.names = data.index, len(data), list(data.columns)
+            labels, count, self.names = data.index, len(data), list(data.columns.to_numpy(object))
         elif isinstance(data, Mapping):
             (labels, count), self.names = _common_rows(data), list(data)
         elif hasattr(data, "get_column"):
@@ -36,8 +39,8 @@ class Table:
 
     def snapshot(self) -> "Table":
         """The same values, whatever is later done to the data."""
-        frozen = copy.copy(self)
-        frozen.data = _frozen(self.data)
+        frozen = Table.__new__(Table)
+        vars(frozen).update(vars(self), data=_frozen(self.data))
         return frozen
 
     def __contains__(self, name: object) -> bool:
@@ -51,6 +54,21 @@ class Table:
                 raise ValueError(f"the data have more than one column called {name!r}")
             return from_arrow(values)
         return self.as_column(values, repr(name))
+
+    def plain_numbers(self, name: Any) -> Array | None:
+        """A copy, as floats, of a column that numpy holds as numbers; None for any other.
+
+        On a few hundred rows, making a Series of the column would cost several times as much.
+        """
+        data, values = self.data, None
+        if type(data) is dict:
+            values = data.get(name)
+        elif type(data) is pd.DataFrame and _COLUMN_ARRAY is not None and name in self.names:
+            place = data.columns.get_loc(name)  # a slice or a mask if the name is repeated
+            values = _COLUMN_ARRAY(data, place) if isinstance(place, int) else None
+        if type(values) is not np.ndarray or values.shape != (self.count,):
+            return None
+        return values.astype(float) if values.dtype.kind in "iuf" else None
 
     def as_column(self, values: Any, what: str) -> Any:
         if isinstance(values, pd.Series | pd.DataFrame) and len(values) == self.count:
@@ -88,6 +106,10 @@ class Table:
                 "match by position"
             )
         return values.reindex(self.index)
+
+    def mask(self, rows: Array | None) -> Array | None:
+        """From positions. None stands for all the rows."""
+        return None if rows is None else np.bincount(rows, minlength=self.count) > 0
 
     def row_name(self, position: int | np.integer) -> str:
         label = self.index[position]

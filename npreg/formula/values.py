@@ -1,8 +1,7 @@
 """The result of an expression, whatever its dtype, as numbers, times or categories."""
 
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,7 @@ _NUMBER_LIKE = re.compile(r"\s*[-+$€£<>(\u2212]*\s*\d[\d.,' \u00a0\u202f]*\s*
 _DATE_LIKE = re.compile(r"\s*\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}([ T].*)?")
 
 
-@dataclass(frozen=True, eq=False)
-class Values:
+class Values(NamedTuple):
     """By kind, `data` is floats, a DatetimeIndex, or codes into `levels` with -1 for missing."""
 
     kind: str  # "number", "duration", "date" or "category"
@@ -40,13 +38,12 @@ class Values:
     def is_complete(self) -> bool:
         """A quick test that no value is missing or infinite."""
         if self.kind in ("number", "duration"):
-            return bool(np.isfinite(self.data).all())
+            return bool(np.count_nonzero(np.isfinite(self.data)) == self.data.size)
         return not self.missing().any()
 
     def take(self, rows: Array) -> "Values":
-        if self.kind == "date":
-            return replace(self, data=self.data[rows])
-        return replace(self, data=self.data.take(rows, axis=-1))
+        taken = self.data[rows] if self.kind == "date" else self.data.take(rows, axis=-1)
+        return self._replace(data=taken)
 
 
 def evaluate(

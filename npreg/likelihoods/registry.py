@@ -1,7 +1,6 @@
 """From what a user gives as family= and link= to a likelihood. statsmodels loads on first use."""
 
 import copy
-from functools import lru_cache
 from typing import Any
 
 from npreg.likelihoods.binomial import Binomial
@@ -29,7 +28,8 @@ FAMILIES: dict[str, tuple[type[GLM], dict[str, Any], dict[str, Any]]] = {
 _KINDS: list[type[Likelihood]] = [Gaussian, GLM, *(entry[0] for entry in FAMILIES.values())]
 BY_KEY = {kind.key: kind for kind in _KINDS}
 
-_SYNONYMS = {"normal": "gaussian", "nb": "negativebinomial", "tw": "tweedie"}
+_SYNONYMS = {"normal": "gaussian", "nb": "negative_binomial", "tw": "tweedie"}
+_BY_LETTERS = {k.replace("_", ""): FAMILIES[_SYNONYMS.get(k, k)] for k in [*FAMILIES, *_SYNONYMS]}
 
 #: statsmodels' classes, by name.
 LINKS = {
@@ -46,7 +46,6 @@ LINKS = {
 }
 
 
-@lru_cache
 def _letters(name: str) -> str:
     return "".join(filter(str.isalpha, name.lower()))
 
@@ -58,8 +57,7 @@ def resolve(family: Any, link: Any = None) -> Likelihood:
         if link is not None:
             raise ValueError("link= goes with a family's name; a family object has its own link")
         return of_family(copy.deepcopy(family))
-    key = _letters(family or "gaussian")
-    entry = {_letters(name): entry for name, entry in FAMILIES.items()}.get(_SYNONYMS.get(key, key))
+    entry = _BY_LETTERS.get(_letters(family or "gaussian"))
     if entry is None:
         raise _unknown(family)
     kind, options, family_options = entry
@@ -74,13 +72,13 @@ def resolve(family: Any, link: Any = None) -> Likelihood:
 def _link(link: Any, family_class: Any) -> Any:
     from statsmodels.genmod.families import links
 
+    if link is None or isinstance(link, links.Link):
+        return link
     allowed = {
         name: getattr(links, title)
         for name, title in LINKS.items()
         if issubclass(getattr(links, title), tuple(family_class.links))
     }
-    if link is None or isinstance(link, links.Link):
-        return link
     for name, make in allowed.items():
         if isinstance(link, str) and _letters(link) in (_letters(name), _letters(LINKS[name])):
             return make()

@@ -115,5 +115,5 @@ class ParametricPart:
 
     @classmethod
     def intercept(cls) -> ParametricPart:
-        term = ParametricTerm("Intercept", ("Intercept",), (), (), (), np.ones((1, 1)), ())
-        return cls((term,), np.ones((1, 1)))
+        term = ParametricTerm("Intercept", ("Intercept",), (), (), (), np.array([[1.0]]), ())
+        return cls((term,), np.array([[1.0]]))
