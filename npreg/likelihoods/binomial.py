@@ -89,10 +89,8 @@ class Binomial(GLM):
             return stats.binom.ppf(levels[:, None], trials, mean) / trials
         if not self.has_fractions:
             cells = trials + 1
-            mean, variance = (
-                (trials * mean + 0.5) / cells,
-                (trials**2 * variance + 1 / 12) / cells**2,
-            )
+            mean = (trials * mean + 0.5) / cells
+            variance = (trials**2 * variance + 1 / 12) / cells**2
         size = np.maximum(mean * (1 - mean) / variance - 1, EDGE)
         found = stats.beta.ppf(levels[:, None], size * mean, size * (1 - mean))
         return found if self.has_fractions else np.minimum(np.floor(found * cells) / trials, 1)

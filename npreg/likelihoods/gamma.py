@@ -1,7 +1,5 @@
 """Positive responses whose standard deviation is in proportion to their mean."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from npreg.arrays import Array
@@ -10,7 +8,6 @@ from npreg.likelihoods.counts import stirling_error
 from npreg.likelihoods.dispersion import FreeScale
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Gamma(FreeScale):
     key, family_class, support = "gamma", "Gamma", "be above 0"
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information, Likelihood, Linearised
 
 #: The step in eta for differences of the score. It balances their bias and their rounding.
@@ -29,7 +30,7 @@ EDGE = 1e-6
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GLM(Likelihood):
     key = "glm"
-    #: The name of statsmodels' class, of the canonical link, and of the link by default.
+    #: The name of statsmodels' class, and of its canonical link.
     family_class: ClassVar[str] = "Family"
     canonical_link: ClassVar[str] = ""
 
@@ -75,12 +76,9 @@ class GLM(Likelihood):
         return _STEP * np.where(eta == 0, 1, np.abs(eta))
 
     def mean_slopes(self, eta: Array) -> tuple[Array, Array]:
-        step = self._step(eta)
+        step, slope = self._step(eta), self.family.link.inverse_deriv
         with np.errstate(all="ignore"):
-            below, here, above = (
-                self.family.link.inverse_deriv(eta + k * step) for k in (-1, 0, 1)
-            )
-            return here, (above - below) / (2 * step)
+            return slope(eta), (slope(eta + step) - slope(eta - step)) / (2 * step)
 
     def variance(self, mean: Any) -> Any:
         return self.family.variance(mean)
@@ -105,14 +103,12 @@ class GLM(Likelihood):
     def linearise(
         self, chunk: Chunk, etas: list[Array], information: Information, leverage: Any = 0.0
     ) -> Linearised:
-        (eta,), slopes = etas, None
+        (eta,), slopes, link = etas, None, type(self.family.link).__name__
         with np.errstate(all="ignore"):
             score, weights, mean = self._score(chunk, eta)
-            if information is not Information.OBSERVED:
-                pass
-            elif type(self.family.link).__name__ == self.canonical_link:
+            if information is Information.OBSERVED and link == self.canonical_link:
                 slopes = weights * self.variance_slope(mean)
-            else:
+            elif information is Information.OBSERVED:
                 step = self._step(eta)
                 above, below = (self._score(chunk, eta + k * step)[0] for k in (1, -1))
                 observed, least = (below - above) / (2 * step), _LEAST_INFORMATION * weights
@@ -152,14 +148,6 @@ class GLM(Likelihood):
         return gammaincinv(mean**2 / variance, levels[:, None]) * variance / mean
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class LinkedGaussian(GLM):
     key, family_class = "linked_gaussian", "Gaussian"
-
-    def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
-        return -np.log(2 * np.pi * scale / weights) / 2
-
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        from scipy.special import ndtri
-
-        return mean + ndtri(levels)[:, None] * np.sqrt(variance)
+    quantiles = Gaussian.quantiles

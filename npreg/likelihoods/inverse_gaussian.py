@@ -1,12 +1,9 @@
 """Positive responses whose variance is in proportion to the cube of their mean."""
 
-from dataclasses import dataclass
-
 from npreg.arrays import Array
 from npreg.likelihoods.glm import GLM
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class InverseGaussian(GLM):
     key, family_class, support = "inverse_gaussian", "InverseGaussian", "be above 0"
 

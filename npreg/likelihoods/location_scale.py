@@ -59,17 +59,15 @@ class LocationScale(Gaussian):
         squares = squares + _LEAST_VARIANCE * precision * spare
         # The mean of the observed and the expected information keeps every step below 2.
         weights = spare if information is Information.EXPECTED else (spare + squares) / 2
-        if location.whitening is not None:
-            assert chunk.timeline is not None
-            errors = (chunk.y - etas[0]) / np.sqrt(self.reference)
-            score = errors * location.precision_times(errors) - (1 - leverage)
-            sizes = location.weights * errors**2
-            sizes = np.ones(len(sizes)) if information is Information.EXPECTED else sizes
-            score += _LEAST_VARIANCE * precision
-            return Linearised(
-                [location, _serial(chunk.timeline, location, etas[1], score, weights, sizes)]
-            )
-        spread = Working(weights, etas[1] + (squares - spare) / weights, units=chunk.frequencies)
+        if location.whitening is None or chunk.timeline is None:
+            response = etas[1] + (squares - spare) / weights
+            return Linearised([location, Working(weights, response, units=chunk.frequencies)])
+        errors = (chunk.y - etas[0]) / np.sqrt(self.reference)
+        score = errors * location.precision_times(errors) - (1 - leverage)
+        sizes = location.weights * errors**2
+        sizes = np.ones(len(sizes)) if information is Information.EXPECTED else sizes
+        score += _LEAST_VARIANCE * precision
+        spread = _serial(chunk.timeline, location, etas[1], score, weights, sizes)
         return Linearised([location, spread])
 
 

@@ -58,6 +58,5 @@ class NegativeBinomial(Poisson):
         if self.is_rate:
             return super().normaliser(chunk, working)
         values, places = np.unique(chunk.y, return_inverse=True)
-        return -2 * float(
-            self._log_peak_over_poisson(values, np.bincount(places, chunk.weights)).sum()
-        )
+        peaks = self._log_peak_over_poisson(values, np.bincount(places, chunk.weights))
+        return -2 * float(peaks.sum())

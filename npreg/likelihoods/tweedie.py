@@ -7,13 +7,12 @@ series, and the family is a quasi-likelihood.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.data.chunk import Chunk
 from npreg.likelihoods.dispersion import FreeScale
 from npreg.likelihoods.glm import EDGE
 from npreg.parallel import compiled
@@ -37,7 +36,6 @@ _QUANTILE_GRID = 400
 _LEAST_QUANTILE, _BISECTIONS = 1e-150, 35
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Tweedie(FreeScale):
     key, family_class, support = "tweedie", "Tweedie", "be 0 or more"
 
@@ -72,14 +70,11 @@ class Tweedie(FreeScale):
     def is_at_edge(self, eta: Array) -> Array:
         return self.mean(eta) < EDGE * self.typical_mean
 
-    def saturated(self, chunk: Chunk, scale: float) -> float:
-        if self._is_compound or self.family.eql:
-            return super().saturated(chunk, scale)
-        return math.nan
-
     def log_peak(self, y: Array, weights: Array, scale: float) -> Array:
         if self.family.eql:
             return super().log_peak(y, weights, scale)
+        if not self._is_compound:
+            return np.full(len(y), np.nan)
         return _series(y, scale / weights, self.family.var_power)
 
     def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
