@@ -85,9 +85,8 @@ class Working:
         if chunk.place is None:
             return self
         units, scatter = (v if v is None else chunk.own(v) for v in (self.units, self.scatter))
-        return Working(
-            chunk.own(self.weights), chunk.own(self.response), None, None, units, scatter
-        )
+        weights, response = chunk.own(self.weights), chunk.own(self.response)
+        return Working(weights, response, units=units, scatter=scatter)
 
     def whiten(self, values: Array) -> Array:
         if self.whitening is None:

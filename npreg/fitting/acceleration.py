@@ -33,6 +33,5 @@ class Anderson:
         if not move @ pulls[-1] > 0:  # it would lead downhill, as to a saddle
             self._history = self._history[-1:]
             return target
-        return origin + move * min(
-            1.0, _LONGEST * np.sqrt(products[-1, -1] / (move @ metric(move)))
-        )
+        most = _LONGEST * np.sqrt(products[-1, -1] / (move @ metric(move)))
+        return origin + move * min(1.0, most)

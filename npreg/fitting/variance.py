@@ -1,7 +1,6 @@
 """A model of the mean and one of the variance, fitted together and then shown as two fits."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +12,12 @@ from npreg.likelihoods.registry import resolve
 from npreg.rounding import rounding
 
 
-class MeanAndVariance(NamedTuple):
-    mean: Fit  # its rows have the prior weights times `reference` over the fitted variance
-    variance: Fit  # a Gamma model of the squared residuals, whose scores are the likelihood's
-    reference: float
+def estimate_with_variance(mean: Problem, variance: Problem) -> tuple[Fit, Fit, float]:
+    """The two fits, and a reference variance. The rows of `variance` need only its columns.
 
-
-def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
-    """The rows of `variance` need only its columns."""
+    The mean's rows have the prior weights times the reference over the fitted variance. The
+    variance's fit is a Gamma model of the squared residuals, whose scores are the likelihood's.
+    """
     if "rho" in mean.likelihood.parameters and variance.locals:
         raise ValueError(
             "with ar1=, variance= takes splines and parametric terms, "
@@ -39,12 +36,8 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
         is_robust=mean.robust_passes > 0,
     )
     rows = mean.rows.replaced(columns=variance.rows.whole.columns | whole.columns)
-    location, spread = estimate_jointly(
-        [
-            replace(mean, rows=rows, likelihood=joint),
-            replace(variance, rows=rows, likelihood=joint, predictor=1),
-        ]
-    )
+    first, second = (replace(part, rows=rows, likelihood=joint) for part in (mean, variance))
+    location, spread = estimate_jointly([first, replace(second, predictor=1)])
     # Each row's estimate of its variance, over the fitted one. Without AR(1) errors, the last
     # working response is eta + that - 1.
     eta, working = spread.smoother.fitted, spread.smoother.working
@@ -58,18 +51,11 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> MeanAndVariance:
     if mean.robust_passes:  # those include the robustness weights
         weights = whole.weights * reference * np.exp(-eta)
     errors_model = Gaussian(rho=location.held.likelihood.parameters.get("rho"))
-    gamma = resolve("gamma", "log")
-    return MeanAndVariance(
-        _alone(
-            location,
-            mean,
-            replace(mean, rows=mean.rows.replaced(weights=weights), likelihood=errors_model),
-        ),
-        _alone(spread, replace(variance, rows=squared, likelihood=gamma), None),
-        reference,
-    )
+    weighted = replace(mean, rows=mean.rows.replaced(weights=weights), likelihood=errors_model)
+    gamma = replace(variance, rows=squared, likelihood=resolve("gamma", "log"))
+    return _alone(location, mean, weighted), _alone(spread, gamma, gamma), reference
 
 
-def _alone(fit: Fit, written: Problem, held: Problem | None) -> Fit:
-    held = replace(held or written, smooths=fit.held.smooths, validation=None)
+def _alone(fit: Fit, written: Problem, held: Problem) -> Fit:
+    held = replace(held, smooths=fit.held.smooths, validation=None)
     return replace(fit, written=written, held=held, smoother=settled(fit.smoother, held))

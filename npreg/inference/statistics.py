@@ -28,39 +28,29 @@ NO_DF = 1e-6
 #: The mean slope of the bisquare can be near 0, or below, if most residuals are near its limit.
 _LEAST_SLOPE = 0.1
 
-#: What a fit that is saved without its rows keeps of them.
-KEPT = (
-    "_sums",
-    "null_deviance",
-    "rsquared",
-    "has_constant",
-    "llf",
-    "likeliest_scale",
-    "mean_variance",
-    "negligible",
-)
-
 
 class Statistics:
     """Scalars come from passes over the rows. Values by row are computed only if they are used."""
 
-    def __init__(
-        self,
-        fit: Fit,
-        cov_type: str,
-        variance: Statistics | None = None,
-        known: dict[str, Any] | None = None,
-    ) -> None:
-        """`variance` is a model of the noise. `known` values are not computed again."""
+    #: What a fit that is saved without its rows keeps of them.
+    KEPT = (
+        "_sums",
+        "null_deviance",
+        "rsquared",
+        "has_constant",
+        "llf",
+        "likeliest_scale",
+        "mean_variance",
+        "negligible",
+    )
+
+    def __init__(self, fit: Fit, cov_type: str, variance: Statistics | None = None) -> None:
+        """`variance` is a model of the noise."""
         self.fit, self.problem, self.smoother = fit, fit.held, fit.smoother
         self.rows, self.likelihood = fit.held.rows, fit.held.likelihood
         self.cov_type, self.variance = cov_type, variance
         self.observations = self.rows.survey.observations
         self.use_t = self.likelihood.known_scale is None
-        vars(self).update(known or {})
-
-    def known(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in KEPT}
 
     def _mean_at(self, chunk: Chunk) -> Array:
         return self.likelihood.mean(chunk.plus_offset(self.smoother.at(chunk)))
@@ -149,14 +139,16 @@ class Statistics:
     def df_resid(self) -> float:
         return max(self.observations - float(self.smoother.spent_df), 0.0)
 
+    def _per_df(self, total: float) -> float:
+        return total / self.df_resid if self.df_resid > NO_DF else math.nan
+
     @cached_property
     def scale(self) -> float:
         if self.likelihood.known_scale is not None:
             return self.likelihood.known_scale
-        squares = self.pearson
         if self.robustness is not None:
-            squares = dot(self.rows.whole.weights, self.pseudo_errors**2)
-        return squares / self.df_resid if self.df_resid > NO_DF else math.nan
+            return self._per_df(dot(self.rows.whole.weights, self.pseudo_errors**2))
+        return self._per_df(self.pearson)
 
     @cached_property
     def noise(self) -> Noise:
@@ -184,11 +176,8 @@ class Statistics:
         problem = self.problem
         if problem.smooths or any(not term.numerics for term in problem.parametric.terms):
             return True
-        ones = np.ones(self.rows.survey.rows)
-        return bool(
-            np.abs(self.smoother.predict(Query.at(self.rows.whole), ones) - 1).max()
-            < rounding(1, 1)
-        )
+        fitted = self.smoother.predict(Query.at(self.rows.whole), np.ones(self.rows.survey.rows))
+        return bool(np.abs(fitted - 1).max() < rounding(1, 1))
 
     @cached_property
     def null_deviance(self) -> float:
@@ -226,16 +215,13 @@ class Statistics:
 
     @property
     def rsquared_adj(self) -> float:
-        if self.df_resid < NO_DF:
-            return math.nan
-        return 1 - (1 - self.rsquared) * (self.observations - self.has_constant) / self.df_resid
+        return 1 - self._per_df((1 - self.rsquared) * (self.observations - self.has_constant))
 
     def _deviances(self, log_scales: Array) -> Array:
         """-2 log L at each of these scales."""
         scales, saturated = np.exp(log_scales.ravel()), self.likelihood.saturated
-        return self.deviance / scales + self.rows.reduce(
-            lambda c: np.array([saturated(c, s) for s in scales])
-        )
+        peaks = self.rows.reduce(lambda chunk: np.array([saturated(chunk, s) for s in scales]))
+        return self.deviance / scales + peaks
 
     @cached_property
     def likeliest_scale(self) -> float:
@@ -259,11 +245,7 @@ class Statistics:
         distribution, but a few large responses can make it far too large for the rest."""
         if not self.use_t or self.likelihood.name == "Gaussian" or math.isnan(self.llf):
             return self.scale
-        return (
-            self.likeliest_scale * self.observations / self.df_resid
-            if self.df_resid > NO_DF
-            else math.nan
-        )
+        return self._per_df(self.likeliest_scale * self.observations)
 
     @cached_property
     def llf(self) -> float:

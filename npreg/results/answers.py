@@ -111,12 +111,8 @@ def bias_variance(
     expectation = statistics.smoother.predict(asked.query, _call(m, predictors))
     bias = expectation - _call(m, fit.decoded(asked.query.columns, keys))
     variance = statistics.smoother.variance(asked.query, noise)
-    table = {
-        "expectation": expectation,
-        "bias": bias,
-        "variance": variance,
-        "mse": bias**2 + variance,
-    }
+    mse = bias**2 + variance
+    table = {"expectation": expectation, "bias": bias, "variance": variance, "mse": mse}
     return pd.DataFrame({k: asked.spread(v) for k, v in table.items()}, index=asked.index)
 
 

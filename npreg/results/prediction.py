@@ -79,10 +79,8 @@ class Prediction:
         self, alpha: float = 0.05, obs: bool = False, simultaneous: bool = False
     ) -> pd.DataFrame:
         """The band for the mean or, with `obs`, for a new observation."""
-        lower, upper = (
-            self._observation_band(alpha) if obs else self._mean_band(alpha, simultaneous)
-        )
-        return pd.DataFrame({"lower": self._series(lower), "upper": self._series(upper)})
+        band = self._observation_band(alpha) if obs else self._mean_band(alpha, simultaneous)
+        return pd.DataFrame({"lower": self._series(band[0]), "upper": self._series(band[1])})
 
     def summary_frame(self, alpha: float = 0.05, simultaneous: bool = False) -> pd.DataFrame:
         """The estimates and their bands.
@@ -119,10 +117,8 @@ class Prediction:
             return mean * np.nan, mean * np.nan
         weights, critical = self._new_weights(), statistics.critical(alpha)
         with np.errstate(all="ignore"):
-            variance = (
-                statistics.predictive_scale * self._likelihood.variance(mean) / weights
-                + self._errors**2
-            )
+            noise = statistics.predictive_scale * self._likelihood.variance(mean) / weights
+            variance = noise + self._errors**2
             if self._likelihood.name == "Gaussian":  # Student's t allows for the estimated scale
                 return mean - critical * np.sqrt(variance), mean + critical * np.sqrt(variance)
             levels = np.array([alpha / 2, 1 - alpha / 2])

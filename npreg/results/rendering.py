@@ -5,6 +5,7 @@ import html
 import io
 import re
 import textwrap
+from itertools import chain
 from typing import NamedTuple
 
 from statsmodels.iolib.summary import Summary
@@ -93,16 +94,11 @@ class SmoothSummary(Summary):
                 r"\bottomrule",
                 r"\end{tabular}\par",
             ]
-        return "\n".join(
-            [*lines, r"\end{center}", *(_latex(note) + r"\par" for note in self._notes)]
-        )
+        notes = (_latex(note) + r"\par" for note in self._notes)
+        return "\n".join([*lines, r"\end{center}", *notes])
 
     def as_csv(self) -> str:
-        rows = [
-            [self._title],
-            ["Formula:", self._formula],
-            *(row for grid in self._grids() for row in grid),
-        ]
+        rows = [[self._title], ["Formula:", self._formula], *chain(*self._grids())]
         text = io.StringIO()
         cells = (map(_inert, row) for row in [*rows, *([note] for note in self._notes)])
         csv.writer(text, lineterminator="\n").writerows(cells)
@@ -141,7 +137,5 @@ def _latex(text: str) -> str:
 
 def _inert(text: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
-    is_risky = text.lstrip()[:1] in ("=", "+", "-", "@") and not re.fullmatch(
-        r"-([\d.e+-]+|inf)", text
-    )
-    return f"'{text}" if is_risky else text
+    is_number = re.fullmatch(r"-([\d.e+-]+|inf)", text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text

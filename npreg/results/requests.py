@@ -13,7 +13,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.errors import ExtrapolationWarning, warn
 from npreg.formula.frame import Frame
-from npreg.formula.recipe import NewRows, log_exposure, per_row, refuse_infinite
+from npreg.formula.recipe import NewRows, Recipe, log_exposure, per_row, refuse_infinite
 from npreg.formula.table import Table
 from npreg.results.labelled import LabelledFit
 from npreg.rounding import rounding
@@ -49,11 +49,8 @@ class Request(NamedTuple):
         """With the log of the exposure in it. Each is as given, or else as in the model."""
         recipe = frame.recipe
         total: Any = 0.0
-        if (
-            frame.log_exposure is None
-            and exposure is not None
-            and np.any(np.not_equal(exposure, 1))
-        ):
+        is_unexpected = exposure is not None and frame.log_exposure is None
+        if is_unexpected and np.any(np.not_equal(exposure, 1)):
             raise ValueError("the model has no exposure; give its log as offset=")
         for what, given, own, column, neutral in [
             ("offset", offset, frame.offset, recipe.offset_column, 0),
@@ -73,15 +70,13 @@ class Request(NamedTuple):
 
     def places(self, fit: LabelledFit) -> pd.DataFrame:
         """The predictors of the term that was asked about, at every row."""
-        keys, rows = fit.frame.term_keys[str(self.query.term)], self.rows
+        keys, rows, recipe = fit.frame.term_keys[str(self.query.term)], self.rows, fit.frame.recipe
         table = fit.decoded(self.query.columns, keys, None if rows is None else rows.complete)
         table = table.reindex(range(len(self.index))).set_axis(self.index)
         if rows is not None and self.through is not None:
             # The slope is per unit of this column, so it stands in place of what is made of it.
-            made = fit.frame.recipe.keys_using(self.through, keys)
-            table = table.drop(
-                columns=list(map(fit.frame.recipe.display_name, made)), errors="ignore"
-            )
+            made = map(recipe.display_name, recipe.keys_using(self.through, keys))
+            table = table.drop(columns=list(made), errors="ignore")
             table.insert(0, self.through, rows.table[self.through].array)
         return table
 
@@ -103,9 +98,10 @@ def request(
     frame, source = fit.frame, fit.statistics.rows
     term, level = (None, None) if label is None else _find_term(frame, label)
     keys = frame.predictor_keys if term is None else frame.term_keys[term]
-    orders = _orders(frame, keys, deriv, is_term=term is not None)
+    numeric = [key for key in keys if frame.recipe.codings[key].kind != "category"]
+    orders = _orders(frame.recipe, numeric, deriv, is_term=term is not None)
     rows = None if newdata is None else frame.recipe.apply(newdata, keys)
-    derivatives, through = _derivatives(frame, keys, orders, rows)
+    derivatives, through = _derivatives(frame.recipe, numeric, orders, rows)
     query = replace(
         Query.at(source.whole) if rows is None else Query(rows.columns, len(rows.complete)),
         derivatives=derivatives,
@@ -122,13 +118,9 @@ def request(
     return Request(query, rows.table.index, rows, through)
 
 
-def _orders(frame: Frame, keys: tuple[str, ...], deriv: Any, is_term: bool) -> dict[str, int]:
+def _orders(recipe: Recipe, numeric: list[str], deriv: Any, is_term: bool) -> dict[str, int]:
     """The wanted orders by column, or by the text of an expression."""
-    recipe = frame.recipe
-    numeric = [key for key in keys if recipe.codings[key].kind != "category"]
-    columns = list(
-        dict.fromkeys(name for key in numeric for name in recipe.expressions[key].columns)
-    )
+    columns = list(dict.fromkeys(c for key in numeric for c in recipe.expressions[key].columns))
     own = numeric if is_term else columns
     given = deriv if isinstance(deriv, Mapping) else {own[0] if own else "": deriv}
     if any(not isinstance(order, Integral) or order < 0 for order in given.values()):
@@ -147,10 +139,8 @@ def _orders(frame: Frame, keys: tuple[str, ...], deriv: Any, is_term: bool) -> d
 
 
 def _derivatives(
-    frame: Frame, keys: tuple[str, ...], orders: dict[str, int], rows: NewRows | None
+    recipe: Recipe, numeric: list[str], orders: dict[str, int], rows: NewRows | None
 ) -> tuple[tuple[PartialDerivative, ...], str | None]:
-    recipe = frame.recipe
-    numeric = [key for key in keys if recipe.codings[key].kind != "category"]
     users = {name: recipe.keys_using(name, numeric) or [name] for name in orders}
     is_direct = all(
         len(found) == 1 and (found[0] == name or recipe.expressions[found[0]].is_column)

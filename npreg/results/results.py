@@ -262,9 +262,8 @@ class SmoothResults:
 
         A spline's own are in ``smooths[label].coefficients``. A lone local term has none.
         """
-        return pd.Series(
-            self._fit.coefficients.values, self._fit.coefficients.names, float, copy=True
-        )
+        coefficients = self._fit.coefficients
+        return pd.Series(coefficients.values, coefficients.names, float, copy=True)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`.
@@ -365,9 +364,8 @@ class SmoothResults:
     def span(self) -> pd.Series:
         """The span by ``lo`` term."""
         terms = (term for term in self._problem.locals if term.options.nearest)
-        return pd.Series(
-            {t.label: t.options.held_width[0] for t in terms}, dtype=float, name="span"
-        )
+        spans = {term.label: term.options.held_width[0] for term in terms}
+        return pd.Series(spans, dtype=float, name="span")
 
     @property
     def bandwidth(self) -> pd.Series:
@@ -376,9 +374,8 @@ class SmoothResults:
         names = [name for term in terms for name in self.smooths[term.label].predictors]
         if len(set(names)) < len(names):
             names = [label for term in terms for label in term.parameter_labels()]
-        return pd.Series(
-            [h for t in terms for h in t.options.held_width], names, float, "bandwidth"
-        )
+        widths = [h for term in terms for h in term.options.held_width]
+        return pd.Series(widths, names, float, "bandwidth")
 
     @cached_property
     def terms(self) -> pd.DataFrame:
@@ -429,9 +426,8 @@ class SmoothResults:
         [34.182]
         """
         asked = request(self._fit, newdata, deriv)
-        return answers.prediction(
-            self._fit, asked, asked.offset(self._frame, offset, exposure)
-        ).predicted_mean
+        offset = asked.offset(self._frame, offset, exposure)
+        return answers.prediction(self._fit, asked, offset).predicted_mean
 
     def get_prediction(
         self,

@@ -23,7 +23,7 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
     }
     if not data:
         assert block is not None
-        content["statistics"] = statistics.known()
+        content["statistics"] = {name: getattr(statistics, name) for name in statistics.KEPT}
         content["noise"] = statistics.scale, fits.plain_matrix(block.meat(statistics.noise))
         content["findings"] = {name: getattr(fit, name) for name in fit.KEPT}
     return content
@@ -35,16 +35,12 @@ def from_content(content: dict[str, Any], version: int) -> LabelledFit:
         frame, fit = format1.from_plain(content)
         reference = float(variance.statistics.mean.mean()) if variance else 1.0
     else:
-        (frame, fit), reference = (
-            fits.from_plain(content, fits.stored_smoother),
-            content["reference"],
-        )
-    known = content.get("statistics", {})
+        frame, fit = fits.from_plain(content, fits.stored_smoother)
+        reference = content["reference"]
+    statistics = Statistics(fit, content["cov_type"], variance.statistics if variance else None)
+    vars(statistics).update(content.get("statistics", {}))
     if "noise" in content:
-        known["noise"] = Noise(content["noise"][0], meat=fits.read_matrix(content["noise"][1]))
-    statistics = Statistics(
-        fit, content["cov_type"], variance.statistics if variance else None, known
-    )
+        statistics.noise = Noise(content["noise"][0], meat=fits.read_matrix(content["noise"][1]))
     labelled = LabelledFit(frame, statistics, variance, reference)
     vars(labelled).update(content.get("findings", {}))
     return labelled

@@ -50,11 +50,9 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
 
 def read(source: Any) -> dict[str, Any]:
     """The content of a file, or of what `pack` made, with the number of its "format"."""
-    name = "the pickle" if isinstance(source, dict) else os.fspath(source)
-    packed: dict[str, Any]
-    if isinstance(source, dict):
-        packed = source
-    else:
+    name, packed = "the pickle", source
+    if not isinstance(source, dict):
+        name = os.fspath(source)
         with open(source, "rb") as file, _refusing_damage(name):
             packed = {"arrays": _members(file), "objects": []}
     with _refusing_damage(name):

@@ -82,13 +82,9 @@ class Encoder:
 
 def _import_path(value: Any) -> list[str] | None:
     name = getattr(value, "__qualname__", getattr(value, "__name__", ""))
-    homes = [getattr(value, "__module__", None), "numpy", "scipy.special", "patsy"]
+    homes = [getattr(value, "__module__", ""), "numpy", "scipy.special", "patsy"]
     for home in homes if isinstance(name, str) and name else []:
-        if (
-            home in sys.modules
-            and home != "__main__"
-            and getattr(sys.modules[home], name, None) is value
-        ):
+        if home != "__main__" and getattr(sys.modules.get(home), name, None) is value:
             return [home, name]
     return None
 

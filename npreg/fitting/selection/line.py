@@ -78,15 +78,11 @@ def minimise(
         else:
             break
         apart = tolerance / 4
-        if not (
-            fresh := [
-                p for p in fresh if low + apart < p < high - apart and abs(p - middle) > apart
-            ]
-        ):
+        fresh = [p for p in fresh if low + apart < p < high - apart and abs(p - middle) > apart]
+        if not fresh:
             break
-    return Found(
-        *seen[min((minimum.place for minimum in reversed(minima)), key=losses.__getitem__)]
-    )
+    best = min(reversed(minima), key=lambda minimum: losses[minimum.place])
+    return Found(*seen[best.place])
 
 
 def _polished(points: tuple[float, ...], losses: tuple[float, ...], vertex: _Minimum) -> float:
