@@ -22,6 +22,9 @@ CACHED_ROWS = 32_768
 #: For a pass that makes no temporaries, and reads each column a few times.
 _SURVEYED_ROWS = 8 * CACHED_ROWS
 
+#: A sample has this many times the root of the rows. If a quarter are copies, it holds 25 pairs.
+_SAMPLED = 10
+
 
 class Survey(NamedTuple):
     """What a first pass learns."""
@@ -34,6 +37,7 @@ class Survey(NamedTuple):
     has_offset: bool
     y_bounds: tuple[float, float]
     bounds: dict[str, tuple[float, float]]  # of each column that has one value a row
+    sample: tuple[Chunk, ...] = ()  # seeded, and large enough to show whether rows were copied
 
 
 class RowSource(Protocol):
@@ -96,14 +100,26 @@ def survey_of(rows: RowSource) -> Survey:
         sums, ends = weighted_sums(chunk.y, chunk.weights), _ends(chunk.y)
         lines = {key: c for key, c in chunk.columns.items() if c.ndim == 1} | {"": chunk.y}
         bounds = {key: ends if c is chunk.y else _ends(c) for key, c in lines.items()}
-        return len(chunk.y), chunk.observations, *sums, offset, chunk.offset is not None, [bounds]
+        totals = len(chunk.y), chunk.observations, *sums, offset, chunk.offset is not None
+        return totals, [bounds], [_sample(chunk)]
 
-    count, observed, weight, y, offset, offsets, parts = rows.reduce(summarise, _SURVEYED_ROWS)
+    (count, observed, weight, y, offset, offsets), parts, sample = rows.reduce(
+        summarise, _SURVEYED_ROWS
+    )
     bounds = parts.pop()
     for part in parts:
         bounds = {key: _ends(np.array([*ends, *part[key]])) for key, ends in bounds.items()}
     means = y / weight, offset / weight
-    return Survey(count, float(observed), weight, *means, offsets > 0, bounds.pop(""), bounds)
+    ends = bounds.pop(""), bounds
+    return Survey(count, float(observed), weight, *means, offsets > 0, *ends, tuple(sample))
+
+
+def _sample(chunk: Chunk) -> Chunk:
+    """Of few rows, all: drawing would cost more than it saves."""
+    count, seed = len(chunk.y), chunk.place.start if chunk.place else 0
+    if 4 * (size := int(_SAMPLED * count**0.5)) > count:
+        return chunk
+    return chunk.take(np.random.default_rng(seed).choice(count, size, replace=False, shuffle=False))
 
 
 def _ends(values: Array) -> tuple[float, float]:

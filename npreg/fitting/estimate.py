@@ -20,13 +20,13 @@ from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.duplicates import without_copies
-from npreg.fitting.selection.growth import Growth, can_grow, is_automatic
+from npreg.fitting.selection.growth import Growth, can_grow
 from npreg.fitting.selection.search import Trace
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
 from npreg.terms.local import LocalTerm
-from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.options import SplineOptions
 from npreg.terms.spline import SplineTerm
 
 _GROWTH_ROUNDS = 12
@@ -132,37 +132,33 @@ def fitter_for(problem: Problem) -> Fitter:
 def _grow_series(problems: Sequence[Problem]) -> list[Fit]:
     """From a small basis, AR(1) errors can pass for a wiggly signal. If the basis that independent
     errors call for explains the data better, start again from that one."""
-    (fits, outcome), problem = _grow(problems), problems[0]
+    (fits, outcome, _), problem = _grow(problems), problems[0]
     likelihood = problem.likelihood
     if likelihood.theta_starts() and any(map(can_grow, problem.splines)):
         independent = replace(likelihood, rho=0.0, estimates=False)  # type: ignore[call-arg]
-        (rival,), rival_outcome = _grow([replace(problem, likelihood=independent)])
+        _, rival_outcome, rival = _grow([replace(problem, likelihood=independent)])
         if rival_outcome.restricted() < outcome.restricted() - _CLEARLY_BETTER:
-            return _grow(problems, rival.held.splines)[0]
+            return _grow(problems, rival)[0]
     return fits
 
 
 def _grow(
-    problems: Sequence[Problem], first: Sequence[Smooth[SplineOptions]] = ()
-) -> tuple[list[Fit], Outcome]:
-    growths, start = [Growth(problem, first) for problem in problems], None
+    problems: Sequence[Problem], first: Growth | None = None
+) -> tuple[list[Fit], Outcome, Growth]:
+    growths, start = [first.restarted(p) if first else Growth(p) for p in problems], None
     likelihood = problems[0].likelihood
     for _ in range(_GROWTH_ROUNDS):
-        fitters = [
-            fitter_for(
-                replace(g.placed(), likelihood=likelihood, is_automatic=is_automatic(g.problem))
-            )
-            for g in growths
-        ]
-        outcomes = Pirls(fitters, start).run()
-        grew = [g.advance(o.smoother, o.deviance) for g, o in zip(growths, outcomes)]
-        if not any(grew):
+        fitters = [fitter_for(replace(g.placed(), likelihood=likelihood)) for g in growths]
+        guesses = [growth.starts for growth in growths]
+        outcomes = Pirls(fitters, start, guesses).run(any(g.is_pilot for g in growths))
+        changed = [g.advance(o.smoother.block, o.likelihood) for g, o in zip(growths, outcomes)]
+        if not any(changed):
             break
         if outcomes[0].converged and outcomes[0].last is None:
             start = partial(_predictors, [outcome.smoother for outcome in outcomes])
             likelihood = outcomes[0].likelihood
     fits = [_hold(*parts) for parts in zip(growths, (f.problem for f in fitters), outcomes)]
-    return fits, outcomes[0]
+    return fits, outcomes[0], growths[0]
 
 
 def _predictors(smoothers: list[Smoother], chunk: Chunk) -> list[Array]:

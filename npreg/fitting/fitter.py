@@ -15,10 +15,12 @@ from npreg.data.source import CACHED_ROWS
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.search import Choice
+from npreg.fitting.selection.widths import choose_width, widest
 from npreg.fitting.smoother import Smoother
 from npreg.local.robust import bisquare_weights
 from npreg.parallel import dot
 from npreg.rounding import rounding, rounding_squares
+from npreg.terms.local import LocalTerm
 
 #: The working problem on any chunk of the rows.
 WorkingRule: TypeAlias = Callable[[Chunk], Working]
@@ -78,12 +80,28 @@ class RowwiseFitter:
         self.problem = problem
         is_given = problem.likelihood.is_quadratic  # so that nothing need be computed or joined
         self.chunk_rows = problem.rows.survey.rows if is_given else CACHED_ROWS
+        self._widths: dict[str, Choice] = {}
 
     @abstractmethod
     def plain_choice(
-        self, working: Working, criterion: Criterion, previous: Choice | None
+        self, working: Working, criterion: Criterion, previous: Choice | None, is_global: bool
     ) -> Choice:
         """`choose`, without robustness weights."""
+
+    def width(
+        self, term: LocalTerm, working: Working, criterion: Criterion, is_global: bool
+    ) -> Choice:
+        """The working problem of a rough GLM flatters it, so that choosing at every step can run
+        away to separation. By default the widest fit settles first, and the choice is made on its
+        working problem."""
+        is_default = criterion.name == "reml" and term.options.is_selected
+        if is_global or not is_default or self.problem.likelihood.family is None:
+            self._widths[term.label] = choose_width(
+                term, working, criterion, len(self.problem.locals)
+            )
+        elif term.label not in self._widths:
+            return Choice(dict(zip(term.smooth.parameter_labels(), widest(term).tolist())))
+        return self._widths[term.label]
 
     @abstractmethod
     def plain_smoother(self, working: Working, choice: Choice, like: Smoother | None) -> Smoother:
@@ -111,10 +129,11 @@ class RowwiseFitter:
         previous: Choice | None,
         is_global: bool = False,
     ) -> Choice:
-        choice, problem = self.plain_choice(reduced, criterion, previous), self.problem
+        choice, problem = self.plain_choice(reduced, criterion, previous, is_global), self.problem
         if problem.robust_passes and any(term.options.is_selected for term in problem.smooths):
             for _ in range(_ROBUST_CHOICES):
-                choice = self.plain_choice(self.smoother(reduced, choice).working, criterion, None)
+                robust = self.smoother(reduced, choice).working
+                choice = self.plain_choice(robust, criterion, None, True)
         return choice
 
     def smoother(self, reduced: Working, choice: Choice, like: Smoother | None = None) -> Smoother:
@@ -146,7 +165,8 @@ class RowwiseFitter:
         return move * reduced.weights
 
     def step(self, reduced: Working, smoother: Smoother, position: Array) -> Step:
-        move, centred = smoother.fitted - position, reduced.response - reduced.mean
+        # By the size of the fit: the response is huge, to no effect, where a weight vanishes.
+        move, centred = smoother.fitted - position, smoother.fitted - reduced.mean
         pull, squares = move * reduced.weights, reduced.sum_of_squares(centred)
         floor = rounding_squares(squares, reduced.total_weight, reduced.mean)
         return Step(dot(pull, move), -2 * dot(pull, reduced.response - smoother.fitted), floor)

@@ -11,7 +11,6 @@ from npreg.fitting.fitter import RowwiseFitter
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.search import Choice
-from npreg.fitting.selection.widths import choose_width
 from npreg.fitting.smoother import Noise, Smoother
 from npreg.linalg.covariance import WORK_ENTRIES
 from npreg.linalg.solver import Freedom
@@ -28,9 +27,9 @@ class LoneLocal(RowwiseFitter):
         self.term = term
 
     def plain_choice(
-        self, working: Working, criterion: Criterion, previous: Choice | None
+        self, working: Working, criterion: Criterion, previous: Choice | None, is_global: bool
     ) -> Choice:
-        return choose_width(self.term, working, criterion)
+        return self.width(self.term, working, criterion, is_global)
 
     def plain_smoother(self, working: Working, choice: Choice, like: Smoother | None) -> Smoother:
         return LocalTermSmoother(self.term, working, choice, like)
@@ -42,7 +41,7 @@ class LocalTermSmoother(Smoother):
     ) -> None:
         self.term, self.working, self._approximation = term, working, None
         width = np.array([choice.values[name] for name in term.smooth.parameter_labels()])
-        self._polynomial = term.polynomial(width)
+        self._polynomial = term.polynomial(width, term.bridges)
         if isinstance(like, LocalTermSmoother) and like.local.polynomial == self._polynomial:
             self._approximation = like.local.approximation
 

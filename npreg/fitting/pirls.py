@@ -17,7 +17,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
-from npreg.fitting.acceleration import Anderson
+from npreg.fitting.acceleration import Anderson, Damper
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.newton import differences, newton_step, stencil
@@ -49,6 +49,15 @@ _THETA_SETTLED = 1e-7
 #: The longest step in theta. It is halved when the steps turn round, and grows while they do not.
 _THETA_STEP = 2.0
 
+#: A step from the start, whose penalty is not known, may raise the deviance by this factor.
+_FIRST_RISE = 20.0
+
+#: From a good guess, a search may leave this much of -2 log L: a sixth of a standard error.
+_SLIGHT = 0.03
+
+#: Lambdas that swing to and fro are damped from this iteration on.
+_UNDAMPED = 6
+
 #: The deviance may rise by this share, which is its rounding.
 _DEVIANCE_NOISE = 1e-9
 
@@ -58,7 +67,6 @@ class Outcome(NamedTuple):
     choice: Choice
     smoother: Smoother
     converged: bool
-    deviance: float | None  # None if it is the working rss
     last: Predictors | None  # where the last step began, if some means were at an edge there
     restricted: Callable[[], float]
 
@@ -93,19 +101,35 @@ class _Sums(NamedTuple):
 
 
 class Pirls:
-    def __init__(self, fitters: Sequence[Fitter], start: Predictors | None = None) -> None:
+    def __init__(
+        self,
+        fitters: Sequence[Fitter],
+        start: Predictors | None = None,
+        guesses: Sequence[dict[str, float]] = (),
+    ) -> None:
+        """A search is global, unless there are `guesses` for all its smoothing parameters."""
         self._fitters, problem = fitters, fitters[0].problem
         self._rows, self._likelihood = problem.rows, problem.likelihood
         self._start = start or partial(self._likelihood.start, mean=self._rows.survey.mean)
         self._criteria = [Criterion.of(fitter.problem) for fitter in fitters]
         self._choices: list[Any] = [None] * len(fitters)
+        for k, (fitter, guess) in enumerate(zip(fitters, guesses)):
+            names = (name for term in fitter.problem.smooths for name in term.parameter_labels())
+            self._choices[k] = (
+                Choice(guess) if guess and all(name in guess for name in names) else None
+            )
+        self._is_guessed = all(self._choices) and not len(self._likelihood.theta)
         self._position = _Position([0.0] * len(fitters), 1.0)
         self._is_near, self._information = self._likelihood.is_quadratic, Information.STABLE
         self._acceleration = Anderson()
         self._theta_limit, self._theta_move = _THETA_STEP, 0 * self._likelihood.theta
 
-    def run(self) -> list[Outcome]:
+    def run(self, is_pilot: bool = False) -> list[Outcome]:
+        """A pilot fit stops as soon as it is near."""
         fitters, observations = self._fitters, self._rows.survey.observations
+        if is_pilot or self._is_guessed:
+            slack = np.inf if is_pilot else _SLIGHT
+            self._criteria = [replace(criterion, slack=slack) for criterion in self._criteria]
         self._scan_theta()
         sums = self._pass(self._position, self._stencil())
         if not sums[0].is_valid:
@@ -116,16 +140,23 @@ class Pirls:
         tolerance = (
             _CONVERGED * (observations + _FEW_ROWS) if len(fitters) == 1 else _CONVERGED_IN_TURN
         )
+        dampers, change = [Damper() for _ in fitters], 0.0
         is_global = was_near = has_looked_again = converged = False
         for iteration in progress(range(_MOST_ITERATIONS), None, "iterating"):
             reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
             for k, fitter in enumerate(fitters):
                 criterion = self._criteria[k] if k else self._adapted(sums[0], self._likelihood)
                 is_cheap = fitter.is_penalised and not criterion.needs_rows
-                if iteration < (_MOST_CHOICES if is_cheap else _MOST_COSTLY_CHOICES):
-                    self._choices[k] = fitter.choose(
-                        reduced[k], criterion, self._choices[k], is_global
-                    )
+                most = _MOST_CHOICES if is_cheap else _MOST_COSTLY_CHOICES
+                # Weights that are slow to settle must not put off the global search for good.
+                is_due = is_global or (iteration == most - 1 and not was_near)
+                if is_due or iteration < most:
+                    if criterion.slack and not is_due:  # the working problem is still on the move
+                        criterion = replace(criterion, slack=max(criterion.slack, min(change, 1)))
+                    choice = fitter.choose(reduced[k], criterion, self._choices[k], is_due)
+                    if is_cheap and iteration >= _UNDAMPED and not is_due:
+                        choice = dampers[k].damped(self._choices[k], choice)
+                    self._choices[k] = choice
                 smoothers[k] = fitter.smoother(reduced[k], self._choices[k], smoothers[k])
             theta_moved = self._update_theta(sums)
             if self._likelihood.is_quadratic and not theta_moved:
@@ -133,8 +164,12 @@ class Pirls:
             change, allowance = self._measure(sums[0], reduced, smoothers)
             converged = was_near and not theta_moved and change < tolerance
             self._is_near = self._is_near or change < _NEAR * observations
+            if is_pilot and self._is_near and not self._likelihood.is_quadratic:
+                return self._outcomes(sums[0], smoothers, True)
             # Once the weights have settled, look again for a better basin.
-            is_global = self._is_near and not was_near and not self._likelihood.is_quadratic
+            is_global = self._is_near and not (
+                was_near or self._likelihood.is_quadratic or self._is_guessed
+            )
             if was_near and len(self._likelihood.theta) and not (theta_moved or has_looked_again):
                 # And again once theta has: a lambda that ran off under its start cannot come back.
                 is_global = has_looked_again = True
@@ -145,7 +180,9 @@ class Pirls:
             elif self._is_near and fitters[0].is_penalised:
                 self._information = Information.OBSERVED
             target = self._target(sums[0], reduced, smoothers)
-            sums = self._advance(target, sums[0].deviance, np.inf if theta_moved else allowance)
+            sums = self._advance(
+                target, sums[0].deviance, np.inf if theta_moved and self._is_near else allowance
+            )
             if converged:
                 break
         reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
@@ -235,8 +272,11 @@ class Pirls:
         self, sums: _Sums, reduced: list[Any], smoothers: list[Any]
     ) -> tuple[float, float]:
         """The squared length of the step, in standard errors, and how far the deviance may rise."""
-        if self._position.start_share or self._likelihood.is_quadratic:
+        if self._likelihood.is_quadratic or (self._position.start_share and len(reduced) > 1):
             return np.inf, np.inf
+        if self._position.start_share:
+            usual = self._rows.survey.observations * self._scale(sums, 0)
+            return np.inf, _FIRST_RISE * max(sums.deviance, usual)
         steps = [
             fitter.step(*parts)
             for fitter, *parts in zip(self._fitters, reduced, smoothers, self._position.values)
@@ -340,10 +380,9 @@ class Pirls:
 
     def _outcomes(self, sums: _Sums, smoothers: list[Any], converged: bool) -> list[Outcome]:
         likelihood = self._likelihood
-        deviance = None if likelihood.family is None else sums.deviance
         last = self._predictors(self._position) if sums.at_edge else None
         restricted = partial(self._profile, sums, likelihood)
         return [
-            Outcome(likelihood, choice, smoother, converged, deviance, last, restricted)
+            Outcome(likelihood, choice, smoother, converged, last, restricted)
             for choice, smoother in zip(self._choices, smoothers)
         ]

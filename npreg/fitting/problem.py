@@ -32,7 +32,6 @@ class Problem:
     likelihood: Likelihood
     validation: Validation | None = None
     predictor: int = 0
-    is_automatic: bool = False  # the formula left every spline's size and smoothing open
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:
@@ -46,6 +45,16 @@ class Problem:
     def is_lone(self) -> bool:
         """Whether there is one smooth, which can carry the intercept, and nothing else."""
         return len(self.smooths) == 1 and self.parametric.is_constant
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the response and the prior weights are the working problem."""
+        return self.likelihood.is_quadratic and "rho" not in self.likelihood.parameters
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there are splines, and the formula leaves each to the data."""
+        return bool(self.splines) and all(term.is_open for term in self.splines)
 
     @property
     def robust_passes(self) -> int:

@@ -392,7 +392,8 @@ def _smooth(call: SmoothCall, codings: dict[str, Coding], scope: Mapping[str, An
     except Exception as error:
         raise FormulaError(f"{call.label}: {error}", call.origin) from None
     levels = codings[call.options["by"]].levels if "by" in call.options else ()
-    return Smooth(call.label, checked, tuple(map(str, levels)), tuple(call.options))
+    written = tuple(name for name, value in options.items() if value is not None)
+    return Smooth(call.label, checked, tuple(map(str, levels)), written)
 
 
 def _checked_options(function: str, /, *predictors: str, **options: Any) -> Any:

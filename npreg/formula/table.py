@@ -12,9 +12,6 @@ from npreg.arrays import Array
 _FEW_ROWS = 24
 _PANDAS_MAJOR = int(pd.__version__.partition(".")[0])
 
-#: pandas has no public way to a column without a Series. If this one goes, only speed is lost.
-_COLUMN_ARRAY = getattr(pd.DataFrame, "_get_column_array", None)
-
 
 class Table:
     """Columns by name, matched by position."""
@@ -56,16 +53,12 @@ class Table:
         return self.as_column(values, repr(name))
 
     def plain_numbers(self, name: Any) -> Array | None:
-        """A copy, as floats, of a column that numpy holds as numbers; None for any other.
-
-        On a few hundred rows, making a Series of the column would cost several times as much.
-        """
+        """A copy, as floats, of a column that numpy holds as numbers; None for any other."""
         data, values = self.data, None
         if type(data) is dict:
             values = data.get(name)
-        elif type(data) is pd.DataFrame and _COLUMN_ARRAY is not None and name in self.names:
-            place = data.columns.get_loc(name)  # a slice or a mask if the name is repeated
-            values = _COLUMN_ARRAY(data, place) if isinstance(place, int) else None
+        elif type(data) is pd.DataFrame and name in self.names:
+            values = data[name].values
         if type(values) is not np.ndarray or values.shape != (self.count,):
             return None
         return values.astype(float) if values.dtype.kind in "iuf" else None

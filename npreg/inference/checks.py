@@ -11,10 +11,10 @@ from npreg.caching import cached_property
 from npreg.data.series import Timeline
 from npreg.fitting.backfitting.additive import BackfitSmoother
 from npreg.fitting.selection.growth import BasisCheck, check_basis
-from npreg.fitting.selection.lack_of_fit import ResidualBins
 from npreg.inference.statistics import Statistics
 from npreg.parallel import dot
 from npreg.rounding import rounding
+from npreg.terms.knots import distinct_values
 from npreg.terms.query import Query
 
 #: The test of constant variance uses an even subsample of at most these rows, these many levels of
@@ -186,9 +186,9 @@ class Checks:
 
     @cached_property
     def bases(self) -> dict[str, BasisCheck]:
-        smoother, columns = self._statistics.smoother, self._statistics.rows.whole.columns
+        block, rows = self._statistics.smoother.block, self._statistics.rows
         terms = self._statistics.problem.splines
-        return {t.label: check_basis(t, ResidualBins(t, columns), smoother) for t in terms}
+        return {t.label: check_basis(t, distinct_values(t, rows), block) for t in terms if block}
 
     @cached_property
     def concurvity(self) -> dict[str, float]:

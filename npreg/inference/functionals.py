@@ -15,6 +15,9 @@ from npreg.terms.query import VALUE, PartialDerivative, Query
 #: What choosing a bandwidth adds to the variance, in degrees of freedom. Set by simulation.
 SELECTION_DF = 1.5
 
+#: The same for learning a curve's knots and penalty, once it is far from a straight line.
+ADAPTATION_DF = 3.0
+
 #: A simultaneous band is simulated from these many draws, which fix its width to about 0.5%.
 _DRAWS, _SEED = 10_000, 20_240_229
 
@@ -46,13 +49,26 @@ class Functional:
         return self.statistics.mean_variance if is_centred else 0.0
 
     @cached_property
+    def _adaptation(self) -> float:
+        """The posterior takes a learned penalty as known. This factor counts the learning."""
+        statistics, query = self.statistics, self.query
+        learned = [
+            t for t in statistics.problem.splines if t.is_learned and query.concerns(t.label)
+        ]
+        if not learned or (block := statistics.smoother.block) is None:
+            return 1.0
+        edfs = 1 + np.array([block.curves[label].edf for t in learned for label in t.curves])
+        total = block.edf if query.term is None else edfs.sum()
+        return 1 + ADAPTATION_DF * float((1 - 2 / np.maximum(edfs, 2)).sum()) / total
+
+    @cached_property
     def errors(self) -> Array:
         variances = self.statistics.smoother.variance(self.query, self.statistics.noise)
-        return np.sqrt(variances + self._shared_variance)
+        return np.sqrt(variances * self._adaptation + self._shared_variance)
 
     def covariance(self, points: Array) -> Array:
         own = self.statistics.smoother.covariance(self.query.take(points), self.statistics.noise)
-        return own + self._shared_variance
+        return own * self._adaptation + self._shared_variance
 
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
         critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)

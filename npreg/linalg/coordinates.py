@@ -70,7 +70,8 @@ class Coordinates:
 
     def log_det(self, lams: Array) -> tuple[float, Array]:
         """log|S| over the penalised directions, and the hat matrix of the weighted `root`."""
-        diagonal, weights = np.split(lams @ self.loadings, [len(self.is_free)])
+        weights = lams @ self.loadings
+        diagonal, weights = weights[: len(self.is_free)], weights[len(self.is_free) :]
         log_det = float(np.log(diagonal[diagonal > 0]).sum())
         if not len(weights):
             return log_det, np.empty((0, 0))

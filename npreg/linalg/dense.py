@@ -156,7 +156,7 @@ class DenseSystem(System):
             edf = slopes(-parts @ sampling.diagonal(), 2 * parts @ (between * sampling) @ parts.T)
         if wanted.log_det:
             shares = parts / np.where(fit.weights > 0, fit.weights, 1)
-            plain, coupled = np.split(shares, [len(fit.inner)], axis=1)
+            plain, coupled = shares[:, : len(fit.inner)], shares[:, len(fit.inner) :]
             hat = self.coordinates.log_det(fit.lams)[1]
             log_det = slopes(
                 parts @ between.diagonal() - plain.sum(axis=1) - coupled @ hat.diagonal(),
@@ -223,11 +223,11 @@ class DenseSolution:
     def rss(self) -> float:
         return float(self._system.rss(self.inner))
 
-    @property
+    @cached_property
     def penalised_rss(self) -> float:
         return self.rss + float(self.weights @ self._coordinates.rooted(self.inner) ** 2)
 
-    @property
+    @cached_property
     def log_det(self) -> float:
         return 2 * np.log(self.factor.diagonal()).sum() - self._coordinates.log_det(self.lams)[0]
 

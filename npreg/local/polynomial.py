@@ -43,9 +43,14 @@ def monomials(dimension: int, degree: int) -> Polynomial:
 
 @dataclass(frozen=True)
 class LocalPolynomial:
+    """If it `bridges`, a window widens until the nearest row is within one standard deviation of
+    its kernel. No window is then empty, and no slope is carried much further than it was measured
+    over. At the rows themselves nothing changes."""
+
     predictors: Predictors
     neighbourhood: Neighbourhood
     degree: int
+    bridges: bool = False
 
     @cached_property
     def _window(self) -> Window:
@@ -60,7 +65,13 @@ class LocalPolynomial:
         return np.sqrt(k2 / KERNELS["tricube"].k2)
 
     def bandwidths(self, points: Points, at: Array) -> Array:
-        return self.neighbourhood.bandwidths(self.predictors, points, at)
+        known = self.predictors
+        reach = self.neighbourhood.bandwidths(known, points, at)
+        if self.bridges and reach.size:
+            # All the windows have one shape.
+            shape = reach[:, 0] / reach[0, 0] * self.kernel_widths * KERNELS["tricube"].k2 ** 0.5
+            reach *= np.maximum(known.distances(at, shape) / reach[0], 1)
+        return reach
 
     def fit(
         self,

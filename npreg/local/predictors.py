@@ -66,6 +66,16 @@ class Predictors:
     def sorted_columns(self) -> list[Array]:
         return [np.sort(column) for column in self.columns]
 
+    def distances(self, at: Array, units: Array) -> Array:
+        """From each point to the nearest row, with a unit of length for each predictor."""
+        if self.dimension == 1:
+            line = self.sorted_columns[0]
+            after = line.searchsorted(at[0]).clip(1, self.count - 1)
+            return np.minimum(abs(line[after] - at[0]), abs(line[after - 1] - at[0])) / units[0]
+        from scipy.spatial import KDTree
+
+        return KDTree((self.points.T - self.lower) / units).query((at.T - self.lower) / units)[0]
+
     @cached_property
     def ties(self) -> Array:
         """Gaps this small are rounding or jitter, not information about a slope."""

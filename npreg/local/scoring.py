@@ -62,12 +62,12 @@ class ScoringPoints:
         self._reading: _Reading | None = None
 
     @cached_property
-    def _rows(self) -> Points:
+    def rows(self) -> Points:
         return RowSources(self._predictors, self._weights, self._tallies).points(self._y)
 
     def __call__(self, polynomial: LocalPolynomial) -> Points:
         if self._exact:
-            return self._rows
+            return self.rows
         share = _SHARE_FOR_LINES if polynomial.degree < 2 else _SHARE_FOR_CURVES
         share = share if self._predictors.dimension == 1 else _SHARE_FOR_SURFACES
         if self._reading is None or not self._reading.resolves(polynomial, share):
@@ -84,6 +84,6 @@ class ScoringPoints:
             share = 1 / _FIRST_CELLS_A_WINDOW if known.dimension == 1 else share
         cells = cells.refined(width_limit(polynomial, guide, share))
         if 2 * known.dimension * len(cells.leaves) > known.count:
-            return _Reading(None, self._rows, guide)
+            return _Reading(None, self.rows, guide)
         sources = CellSources(cells, self._weights, self._y, self._tallies)
         return _Reading(cells, sources.points(self._y), guide)

@@ -160,8 +160,9 @@ def _omitting(polynomial: LocalPolynomial, points: Points, omitted: Array) -> Ar
     return points.y[omitted] - fits[VALUE]
 
 
-def summarise(polynomial: LocalPolynomial, points: Points) -> tuple[float, float, float]:
-    """The rss, edf and leave-one-out rss of the fit to the rows that the points stand for.
+def summarise(polynomial: LocalPolynomial, points: Points) -> tuple[float, float, Array]:
+    """The rss and edf of the fit to the rows that the points stand for, and each point's part of
+    the leave-one-out rss.
 
     One unit is left out at a time, and only that sum includes the units' scatter within rows. A
     unit that is alone in its window is predicted by 0, the mean of the centred y.
@@ -176,4 +177,16 @@ def summarise(polynomial: LocalPolynomial, points: Points) -> tuple[float, float
         errors = _omitting(polynomial, points, alone)
         errors = np.where(np.isnan(errors), points.y[alone], errors)
         left_out[alone] = points.weights[alone] * errors**2
-    return float((misfit + points.scatter).sum()), float(traces.sum()), float(left_out.sum())
+    return float((misfit + points.scatter).sum()), float(traces.sum()), left_out
+
+
+def with_ends_capped(losses: Array, points: Points) -> Array:
+    """Leaving out a row that lies alone at the end of a predictor's range tests an extrapolation,
+    whose error has no bound. Such a row counts for no more than the worst of the others."""
+    counts, is_end = points.by_unit().counts, np.zeros(len(losses), bool)
+    for x in points.x:
+        for is_here in (x == x.min(), x == x.max()):
+            is_end |= is_here & (counts[is_here].sum() < _ONE_UNIT)
+    if is_end.all():
+        return losses
+    return np.where(is_end, np.minimum(losses, (losses / counts)[~is_end].max()), losses)

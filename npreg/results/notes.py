@@ -13,7 +13,7 @@ from npreg.errors import (
     SelectionWarning,
     SeparationWarning,
 )
-from npreg.fitting.selection.growth import can_grow, is_automatic
+from npreg.fitting.selection.growth import can_grow
 from npreg.formula.frame import Frame
 from npreg.formula.timeline import evident_order
 from npreg.inference.checks import MOST_LEVELS, Check, Checks
@@ -256,7 +256,7 @@ class Diagnosis:
             return None
         written, is_reml = statistics.fit.written, statistics.fit.report.criterion == "reml"
         is_misled = any(term.options.is_selected for term in written.smooths)
-        is_misled &= not (is_reml and is_automatic(written))
+        is_misled &= not (is_reml and written.is_open)
         harms = ["the standard errors are too small"]
         if statistics.cov_type == "HC3":
             harms = ["intervals for new observations are too narrow"]
@@ -273,6 +273,8 @@ class Diagnosis:
     def _basis(self, written: Smooth[Any]) -> str | None:
         check = self._checks.bases[written.label]
         is_full, is_open = check.edf > _FULL * check.size, can_grow(written)
+        if written.is_automatic and is_open:  # its knots are thinned to what the fit uses
+            is_full = is_full and check.has_signal_left
         is_limiting = is_full or (check.has_signal_left and not is_open)
         if not (written.options.is_selected and is_limiting and check.has_room):
             return None

@@ -14,12 +14,16 @@ from npreg.linalg.spaces import Space
 from npreg.splines.basis import Basis, checked_knots, polynomial_pieces
 
 
-def penalty_root(basis: Basis, order: int) -> Rows:
-    """Rows R for which ``|R b|**2`` is the penalty of the function with coefficients b."""
+def penalty_root(basis: Basis, order: int, stiffness: Array | None = None) -> Rows:
+    """Rows R for which ``|R b|**2`` is the penalty of the function with coefficients b.
+
+    ``stiffness[0]`` weighs each knot interval. A cubic's second derivative may have a second row of
+    weights, for the square of the third.
+    """
     knots = basis.knots
     if basis.degree > 1:
-        root = _exact_root(basis, order)
-    elif basis.cyclic:
+        return _diagonal_rows(_exact_root(basis, order, stiffness), basis.size)
+    if basis.cyclic:
         margin = max(order, 1)
         stencil, delta = _differences(basis.padded_knots(margin)[margin - 1 :], order)
         once = slice(1, basis.size + 1)
@@ -27,6 +31,9 @@ def penalty_root(basis: Basis, order: int) -> Rows:
     else:
         stencil, delta = _differences(knots, order)
         root = stencil * np.sqrt(delta)
+    if stiffness is not None:  # at the middle of each difference
+        middles = np.arange(root.shape[1]) + (order - 1) / 2
+        root *= np.exp(np.interp(middles, np.arange(len(knots) - 1), np.log(stiffness[0])) / 2)
     return _diagonal_rows(root, basis.size)
 
 
@@ -56,28 +63,36 @@ def _differences(knots: Array, order: int) -> tuple[Array, Array]:
     return stencil, lengths * ((knots[-1] - knots[0]) / lengths.sum())
 
 
-def _exact_root(basis: Basis, order: int) -> Array:
-    """The derivative is a spline of lower degree, whose square Gauss-Legendre integrates exactly.
+def derivative_stencil(basis: Basis, order: int) -> Array:
+    """The band of the map from a spline's coefficients to those of its derivative."""
+    degree, padded = basis.degree, basis.padded_knots(basis.degree)
+    stencil = np.ones((1, len(padded) - degree - 1))
+    for step in range(1, order + 1):
+        spans = padded[degree + 1 : -step] - padded[step : -degree - 1]
+        stencil = _differentiate(stencil, (degree + 1 - step) / spans)
+    return stencil
+
+
+def _exact_root(basis: Basis, order: int, stiffness: Array | None) -> Array:
+    """The derivative is a spline of lower degree, whose square is integrated exactly.
 
     Its mass matrix is factored apart from the differences, so that the root has no more rows than
     its rank, and rounding cannot penalise a polynomial however large lambda is.
     """
     from scipy.linalg import cholesky_banded
 
-    degree, padded = basis.degree, basis.padded_knots(basis.degree)
-    stencil = np.ones((1, len(padded) - degree - 1))
-    for step in range(1, order + 1):
-        spans = padded[degree + 1 : -step] - padded[step : -degree - 1]
-        stencil = _differentiate(stencil, (degree + 1 - step) / spans)
-    slots, intervals = degree - order + 1, len(basis.knots) - 1
+    degree, stencil, widths = basis.degree, derivative_stencil(basis, order), np.diff(basis.knots)
+    slots, intervals = degree - order + 1, len(widths)
     pieces = polynomial_pieces(basis.padded_knots(slots - 1), slots - 1)[1:-1]
-    nodes, weights = np.polynomial.legendre.leggauss(slots)
-    values = pieces @ np.vander((nodes + 1) / 2, pieces.shape[2], increasing=True).T
-    local = np.einsum("iaq,ibq,q,i->abi", values, values, weights / 2, np.diff(basis.knots))
+    powers = np.arange(pieces.shape[2])
+    integrals = pieces @ (1 / (1 + powers + powers[:, None])) @ pieces.transpose(0, 2, 1)
+    local = integrals.T * (widths if stiffness is None else widths * stiffness[0])
+    if stiffness is not None and len(stiffness) > 1:
+        local += np.array([[[1.0], [-1.0]], [[-1.0], [1.0]]]) * (stiffness[1] / widths)
     mass = np.zeros((slots, stencil.shape[1]))
     for slot in range(slots):
         mass[: slots - slot, slot : slot + intervals] += local[slot, slot:]
-    factor = cholesky_banded(mass, lower=True)
+    factor = cholesky_banded(mass, lower=True, check_finite=False)
     root = np.zeros((degree + 1, stencil.shape[1]))
     for slot in range(slots):
         count = stencil.shape[1] - slot
@@ -121,15 +136,17 @@ def derivative_matrix(knots: ArrayLike, p: int) -> tuple[Any, Array]:
     return _diagonal_rows(stencil, len(values)).to_sparse(len(values)), delta
 
 
-def curve_space(basis: Basis, order: int) -> Space:
+def curve_space(basis: Basis, order: int, stiffness: Array | None = None) -> Space:
     """The basis under the penalty on its derivative of this order."""
     free = min(order, 1) if basis.cyclic else order
     length = basis.knots[-1] - basis.knots[0]
     # The gentlest shape that is penalised is about half a cosine wave.
     softest = (np.pi / length) ** (2 * order) * length / basis.size
+    if stiffness is not None:  # springs in series
+        softest *= length / (np.diff(basis.knots) / stiffness[0]).sum()
     null_space = _polynomial_coefficients(basis, free)
     constant = null_space[:, 0] if free else None
-    return Space(null_space, (penalty_root(basis, order),), (softest,), constant)
+    return Space(null_space, (penalty_root(basis, order, stiffness),), (softest,), constant)
 
 
 def _polynomial_coefficients(basis: Basis, count: int) -> Array:

@@ -57,7 +57,7 @@ _FIELDS = {
     Coding: "kind levels origin zone is_calendar is_ordered",
     ParametricTerm: "label names factors level_counts numerics coding centres",
     Smooth: "label levels written has_reference main_effects by_origin",
-    SplineOptions: "predictors K degree p knots period lam df select log_lam by",
+    SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize",
     Report: "criterion converged search_converged separated rough distinct_rows "
     "requantiled separated_levels",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,15 @@ def s(
     log_lam: Any = None,
     period: Any = None,
     by: str | None = None,
+    adaptive: bool | None = None,
 ) -> SplineOptions:
     """A penalised spline term. Write it in a formula; it needs no import.
 
-    The fit minimises RSS + lam * the integral of the squared p-th derivative, in the units of x
-    (days, for times). Beyond its knots the curve continues linearly.
+    Plain ``s(x)`` is automatic: a cubic spline whose knots and penalty are learned from the data.
+    Writing any of `K`, `degree`, `p`, `knots`, `lam`, `df` or `log_lam`, or another criterion than
+    REML, gives the textbook smoother instead. That minimises RSS + lam * the integral of the
+    squared p-th derivative, in the units of x (days, for times). Beyond its knots either curve
+    continues linearly.
 
     Parameters
     ----------
@@ -59,6 +64,9 @@ def s(
         Make the curve cyclic. A number counts days if x is a time.
     by : expression, optional
         A factor gives a curve and a `lam` for each level; a number multiplies the curve.
+    adaptive : bool, optional
+        Whether the smoothness varies along x. By default it does in an automatic term, where the
+        data clearly call for it.
 
     Examples
     --------
@@ -67,7 +75,10 @@ def s(
     >>> round(npreg.smooth("accel ~ s(times, K=40, select='gcv')", mcycle).fit().edf, 2)
     12.32
     """
-    return _spline((x,), K, degree, p, [knots], lam, df, select, log_lam, period, by)
+    options = _spline((x,), K, degree, p, [knots], lam, df, select, log_lam, period, by)
+    return (
+        options if adaptive is None else replace(options, adaptive=check.flag("adaptive", adaptive))
+    )
 
 
 def te(

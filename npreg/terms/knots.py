@@ -1,10 +1,12 @@
 """Placing a spline's knots on its data."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.data.chunk import Chunk
 from npreg.data.source import RowSource
 from npreg.local.predictors import tie_gap
 from npreg.rounding import rounding
@@ -36,33 +38,81 @@ def sizes(options: SplineOptions) -> list[int]:
     ]
 
 
-def place_knots(smooth: Smooth[SplineOptions], rows: RowSource) -> Smooth[SplineOptions]:
-    """The term with arrays in place of its rules for the knots."""
-    margins = range(len(smooth.options.predictors))
-    return smooth.with_options(knots=tuple(_knots(smooth, rows, m) for m in margins))
-
-
-def _first_distinct(rows: RowSource, key: str, most: int) -> set[float]:
-    return set(rows.reduce(lambda chunk: np.unique(chunk.columns[key])[:most].tolist()))
-
-
-def _knots(smooth: Smooth[SplineOptions], rows: RowSource, margin: int) -> Array:
+def place_knots(
+    smooth: Smooth[SplineOptions], rows: RowSource, values: list[Array] | None = None
+) -> Smooth[SplineOptions]:
+    """The term with arrays in place of its rules for the knots. `values` are its distinct ones."""
     options = smooth.options
-    key, rule, period = options.predictors[margin], options.knots[margin], options.period[margin]
-    low, high = rows.survey.bounds[key]
-    noise = rounding(0, max(-low, high))
-    least = 2 if period else max(2, options.p[margin])
-    if high - low <= noise or (least > 2 and len(_first_distinct(rows, key, least)) < least):
+    needs_values = max(options.p) > 2 or any(
+        isinstance(k, str) and k != "uniform" for k in options.knots
+    )
+    values = values or (distinct_values(smooth, rows) if needs_values else None)
+    knots = (_knots(smooth, rows, m, values and values[m]) for m in range(len(options.K)))
+    return smooth.with_options(knots=tuple(knots))
+
+
+def _check_spread(
+    smooth: Smooth[SplineOptions], rows: RowSource, margin: int, count: float
+) -> None:
+    """`count` is the number of distinct values, as far as it is known."""
+    options = smooth.options
+    key, order = options.predictors[margin], options.p[margin]
+    (low, high), least = rows.survey.bounds[key], 2 if options.period[margin] else max(2, order)
+    if high - low <= rounding(0, max(-low, high)) or count < least:
         raise ValueError(f"{smooth.label} needs at least {least} distinct values of {key}")
-    if abs(math.log10(high - low)) * 2 * max(options.p[margin], 1) > _MOST_DECADES:
+    if abs(math.log10(high - low)) * 2 * max(order, 1) > _MOST_DECADES:
         raise ValueError(
             f"{smooth.label}: {key} spans {high - low:.0e}, so its penalty overflows; rescale it"
         )
+
+
+def distinct_values(smooth: Smooth[SplineOptions], rows: RowSource) -> list[Array]:
+    """Of each predictor, in order, and within one period if it has one. Near ties count once."""
+    found = []
+    for margin in range(len(smooth.options.K)):
+        _check_spread(smooth, rows, margin, math.inf)
+        found.append(_distinct(smooth.options, rows, margin))
+        _check_spread(smooth, rows, margin, len(found[-1]))
+    return found
+
+
+def _distinct(options: SplineOptions, rows: RowSource, margin: int) -> Array:
+    key, period = options.predictors[margin], options.period[margin]
+    low, high = rows.survey.bounds[key]
+
+    def distinct(chunk: Chunk) -> list[Array]:
+        x = chunk.columns[key]
+        values = np.sort(wrap(x, low, period) if period else x)
+        return [values[np.append(True, values[1:] > values[:-1])]]
+
+    parts = rows.reduce(distinct, rows.survey.rows)  # a union would have to sort again
+    values = parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
+    if period:
+        values = np.append(values, high := low + period)
+    values = values[np.append(True, np.diff(values) > tie_gap(values, low, high))]
+    values[-1] = high
+    return values[:-1] if period else values
+
+
+def quantile_knots(values: Array, count: int) -> Array:
+    """They share out the distinct values."""
+    below, share = np.divmod(np.arange(count) * ((len(values) - 1) / (count - 1)), 1)
+    below = np.minimum(below.astype(np.intp), len(values) - 1)
+    knots = values[below] + share * (values[np.minimum(below + 1, len(values) - 1)] - values[below])
+    knots[-1] = values[-1]
+    return knots
+
+
+def _knots(smooth: Smooth[SplineOptions], rows: RowSource, margin: int, values: Any) -> Array:
+    options = smooth.options
+    key, rule, period = options.predictors[margin], options.knots[margin], options.period[margin]
+    low, high = rows.survey.bounds[key]
+    _check_spread(smooth, rows, margin, math.inf)
     if not isinstance(rule, str):
         if period is not None:
             open_ended = np.ptp(rule) < period * (1 - SLACK)
             return np.append(rule if open_ended else rule[:-1], rule[0] + period)
-        slack = noise + SLACK * (high - low)
+        slack = rounding(0, max(-low, high)) + SLACK * (high - low)
         if low < rule[0] - slack or high > rule[-1] + slack:
             raise ValueError(
                 f"{smooth.label}: the knots run from {rule[0]:g} to {rule[-1]:g}, but must cover "
@@ -77,11 +127,7 @@ def _knots(smooth: Smooth[SplineOptions], rows: RowSource, margin: int) -> Array
         knots = low + np.arange(count) * ((high - low) / (count - 1))
         knots[-1] = high
     else:
-        x = rows.whole.columns[key]
-        values = np.sort(np.append(wrap(x, low, period), high) if period else x)
-        values = values[np.append(True, np.diff(values) > tie_gap(values, low, high))]
-        values[-1] = high
-        knots = np.interp(np.linspace(0, len(values) - 1, count), np.arange(len(values)), values)
+        knots = quantile_knots(np.append(values, high) if period else values, count)
     if (knots[1:] - knots[:-1]).min() <= 0:
         raise ValueError(
             f"{smooth.label}: {key} varies too little for its size to place {count} distinct "

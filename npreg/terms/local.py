@@ -9,7 +9,12 @@ from npreg.caching import cached_property
 from npreg.data.source import RowSource
 from npreg.linalg.rows import Rows
 from npreg.linalg.spaces import Block, Space
-from npreg.local.neighbourhoods import FixedBandwidth, NearestNeighbours, neighbour_count
+from npreg.local.neighbourhoods import (
+    FixedBandwidth,
+    NearestNeighbours,
+    Neighbourhood,
+    neighbour_count,
+)
 from npreg.local.polynomial import Derivative, LocalPolynomial, monomials
 from npreg.local.predictors import Predictors
 from npreg.rounding import rounding
@@ -43,13 +48,20 @@ class LocalTerm:
                     f"{self.size + 1}. Use a span of at least {enough:g}."
                 )
 
-    def polynomial(self, width: Array) -> LocalPolynomial:
+    @property
+    def bridges(self) -> bool:
+        """A window that the formula gives is kept everywhere. One that was chosen at the rows says
+        nothing of the gaps between them."""
+        return not {"span", "h"} & set(self.smooth.written)
+
+    def polynomial(self, width: Array, bridges: bool = False) -> LocalPolynomial:
         options = self.options
-        if options.nearest:
-            nearest = NearestNeighbours(options.kernels, float(width[0]), options.normalize)
-            return LocalPolynomial(self.predictors, nearest, options.degree)
-        fixed = FixedBandwidth(options.kernels, tuple(width.tolist()))
-        return LocalPolynomial(self.predictors, fixed, options.degree)
+        rule: Neighbourhood = (
+            NearestNeighbours(options.kernels, float(width[0]), options.normalize)
+            if options.nearest
+            else FixedBandwidth(options.kernels, tuple(width.tolist()))
+        )
+        return LocalPolynomial(self.predictors, rule, options.degree, bridges)
 
     def points(self, query: Query) -> Array | None:
         """None stands for the rows of the fit."""

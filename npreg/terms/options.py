@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,9 @@ class SplineOptions:
     select: str
     log_lam: Array | None
     by: str | None
+    adaptive: bool | None = None
+    #: Once it is learned: for each margin, the penalty's weights in each knot interval.
+    stiffness: tuple[Array, ...] = ()
 
     @property
     def is_selected(self) -> bool:
@@ -73,6 +77,10 @@ class Setting(NamedTuple):
         return self.held is None and self.df is None
 
 
+#: Writing any of these asks for the textbook smoother. The first four also fix its numbers.
+_FIXING = frozenset({"K", "knots", "lam", "df"})
+_TEXTBOOK = _FIXING | {"degree", "p", "log_lam"}
+
 Options = TypeVar("Options", SplineOptions, LocalOptions)
 
 
@@ -92,20 +100,34 @@ class Smooth(Generic[Options]):
     def with_options(self, **changes: Any) -> Smooth[Options]:
         return replace(self, options=replace(self.options, **changes))
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the formula leaves a spline's size and smoothing to the data."""
+        return _FIXING.isdisjoint(self.written)
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether it also leaves the kind of basis and penalty."""
+        return _TEXTBOOK.isdisjoint(self.written) and self.options.select == "reml"
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether it is a curve whose penalty has been shaped by the data."""
+        return len(getattr(self.options, "stiffness", ())) == 1
+
     def matches(self, other: Smooth[Any]) -> bool:
         """Whether the two are the same term, whatever criterion each names."""
         mine, theirs = ({**vars(term.options), "select": ""} for term in (self, other))
-        alike = (self.has_reference, self.main_effects) == (other.has_reference, other.main_effects)
-        return (
-            alike and mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
-        )
+        for fields, term in ((mine, self), (theirs, other)):
+            fields["role"] = term.has_reference, term.main_effects, term.is_automatic
+        return mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
 
     @property
     def keys(self) -> tuple[str, ...]:
         by = self.options.by
         return self.options.predictors + (() if by is None else (by,))
 
-    @property
+    @cached_property
     def curves(self) -> dict[str, int | None]:
         """The label of each curve, with its level if there is a by= factor."""
         levels = list(enumerate(self.levels))[self.has_reference :]

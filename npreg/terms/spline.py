@@ -60,7 +60,8 @@ class SplineTerm:
     @cached_property
     def space(self) -> Space:
         """Of one curve. A tensor product penalises each line of its coefficients along a margin."""
-        margins = tuple(map(curve_space, self.bases, self.options.p))
+        stiffness = self.options.stiffness or [None] * len(self.bases)
+        margins = tuple(map(curve_space, self.bases, self.options.p, stiffness))
         shape, effects = [basis.size for basis in self.bases], self.smooth.main_effects
         null_space = reduce(np.kron, (margin.null_space for margin in margins))
         is_centred = null_space.size and (self.options.by is None or self.smooth.levels)

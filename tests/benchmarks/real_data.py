@@ -100,7 +100,8 @@ def prepare(folder):
 
 def judge(folder, name, kind):
     data = pd.read_csv(folder / f"{name}.csv")
-    train, test, row = data[data.held_out == 0], data[data.held_out == 1], {"name": name}
+    train, test = data[data.held_out == 0], data[data.held_out == 1]
+    row = {"name": name, "variance": data.y.var()}
     for title, package in [("linear", 2), ("npreg", 0)]:
         start = time.perf_counter()
         try:
@@ -118,7 +119,7 @@ def report(table):
         return f"{np.exp(np.log(ratios).mean()):.3f}"
 
     # Some columns are exact functions of others, and their errors are rounding.
-    floor = 1e-6 * table.linear + 1e-20
+    floor = 1e-6 * table.linear + 1e-10 * table.variance
     table = table.assign(
         to_mgcv=(table.npreg + floor) / (table.mgcv + floor),
         to_linear=(table.npreg + floor) / (table.linear + floor),

@@ -6,7 +6,6 @@ import pytest
 from samples import assert_close, fit, sample
 
 import npreg
-from npreg.formula import table
 from npreg.formula.table import Table
 
 DATA = sample()
@@ -36,12 +35,6 @@ def test_plain_numbers_are_a_copy_of_the_column(container, dtype):
 )
 def test_other_columns_are_not_plain_numbers(data):
     assert Table(data).plain_numbers("x") is None
-
-
-def test_a_pandas_without_the_short_cut_gives_the_same_fit(monkeypatch):
-    expected = fit("s(x)", DATA).fittedvalues
-    monkeypatch.setattr(table, "_COLUMN_ARRAY", None)
-    assert_close(fit("s(x)", DATA).fittedvalues, expected)
 
 
 def test_an_option_follows_its_variable():

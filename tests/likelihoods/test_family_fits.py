@@ -292,7 +292,7 @@ def test_overdispersion_is_not_drawn_as_signal(terms, family):
 
 @pytest.mark.parametrize(("y", "family"), [("count", "poisson"), ("event", "binomial")])
 def test_clean_counts_are_smoothed_at_the_scale_1(y, family):
-    left_open, given = (fit(f"{y} ~ s(x{K}) + z", DATA, family=family) for K in ("", ", K=40"))
+    left_open, given = (fit(f"{y} ~ s(x{K}) + z", DATA, family=family) for K in (", p=2", ", K=40"))
     assert_close(left_open.fittedvalues, given.fittedvalues, 1e-6)
 
 

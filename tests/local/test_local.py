@@ -230,7 +230,7 @@ def test_approximation_is_named_and_is_one_linear_operator(term):
 def test_fast_selection_scores_as_the_exact_one_does(term, design):
     data = sample(6000, 2, design)
     with quietly():
-        fast, exact = (fit(f"{term}, exact={exact})", data) for exact in (False, True))
+        fast, exact = (fit(f"{term}, select='cv', exact={e})", data) for e in (False, True))
     assert fast.selection["score"].min() == pytest.approx(fast.cv, rel=3e-4)
     # Lone rows in a long tail make a kernel's CV curve jagged, so that the two may part ways.
     assert fast.cv == pytest.approx(

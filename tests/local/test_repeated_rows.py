@@ -42,7 +42,8 @@ def smoother(rows, rule, degree, exact=True):
 
 def scores(rows, rule, degree, exact=True, **units):
     polynomial = LocalPolynomial(rows[0], rule, degree)
-    return summarise(polynomial, ScoringPoints(*rows, exact, **units)(polynomial))
+    rss, edf, left_out = summarise(polynomial, ScoringPoints(*rows, exact, **units)(polynomial))
+    return rss, edf, left_out.sum()
 
 
 @pytest.mark.parametrize("design", ["uniform", "skewed", "tied"])

@@ -151,9 +151,10 @@ def test_the_level_of_a_curve_is_not_concurvity():
 
 def test_only_a_skewed_predictor_is_called_skewed():
     even = series(wave(60_000, 1) + noise(60_000, 0.3)).assign(z=noise(60_000, seed=2))
-    assert "skewed" not in notes("s(t) + s(z, K=5)", even)
+    assert "skewed" not in notes("s(t, degree=1) + s(z, K=5)", even)
     x = np.exp(3 * noise(2000, seed=2))
-    assert "too skewed" in notes("s(x)", {"x": x, "y": np.sin(np.log(x)) + 0.1 * noise(2000)})
+    data = {"x": x, "y": np.sin(np.log(x)) + 0.1 * noise(2000)}
+    assert "too skewed" in notes("s(x, degree=1)", data)
 
 
 def test_the_advice_on_a_small_basis_removes_the_note():

@@ -173,13 +173,14 @@ def test_defaults_recover_a_wiggly_signal(k, length):
     assert "too small" not in str(result.summary())
 
 
-def test_default_basis_grows_in_an_additive_model_and_past_an_outlier():
-    data = sample(5000).eval("y = y + sin(150 * x)")
-    assert fit("s(x) + s(z) + g", data).scale < 0.1
+@pytest.mark.parametrize("options", ["", ", degree=1"])
+def test_an_open_basis_grows_in_an_additive_model_and_past_an_outlier(options):
+    data, terms = sample(5000).eval("y = y + sin(150 * x)"), f"s(x{options}) + s(z) + g"
+    assert fit(terms, data).scale < 0.1
     data.loc[0, "x"] = 1e7
-    result = fit("s(x) + s(z) + g", data)
+    result = fit(terms, data)
     assert result.scale < 0.1
-    assert "quantiles" in str(result.summary())
+    assert ("quantiles" in str(result.summary())) == bool(options)
 
 
 def test_a_limiting_basis_is_flagged():

@@ -19,7 +19,7 @@ from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.search import Choice
-from npreg.fitting.selection.widths import choose_width, widest
+from npreg.fitting.selection.widths import widest
 from npreg.fitting.smoother import Noise, Smoother
 from npreg.limits import EXACT_BACKFIT_ROWS, MAX_MATRIX_ENTRIES
 from npreg.linalg.solver import Freedom
@@ -29,8 +29,11 @@ from npreg.terms.local import LocalTerm
 from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
 
-#: The terms are chosen in turn until no log smoothing parameter moves by this, or so many times.
-_SETTLED, _SELECTION_ROUNDS = 0.02, 4
+#: The terms are chosen in turn until the fit moves by less than its standard error, or this often.
+_SELECTION_ROUNDS = 4
+
+#: Partial residuals for a choice need be no nearer than this share of the local terms' fits.
+_FOR_CHOOSING = 1e-2
 
 #: First guesses, as shares of the widest span and of the widest bandwidth: about 4 edf.
 _FIRST_SPAN, _FIRST_BANDWIDTH = 0.6, 0.1
@@ -47,19 +50,21 @@ class Additive(RowwiseFitter):
         self.locals, self.block = locals_, PenalisedFitter(problem, [*splines, *locals_])
 
     def plain_choice(
-        self, working: Working, criterion: Criterion, previous: Choice | None
+        self, working: Working, criterion: Criterion, previous: Choice | None, is_global: bool
     ) -> Choice:
         """Each term is chosen on its partial residuals, in turn (Hastie and Tibshirani's BRUTO)."""
         choice = previous or self._first_guess(working, criterion)
         if all(s.held is not None for term in self.problem.smooths for s in term.settings()):
             return choice
-        smoother = None
-        for _ in range(_SELECTION_ROUNDS if previous is None else 1):
-            smoother = self.plain_smoother(working, choice, smoother)
-            before, choice = choice, self._rechoose(smoother, criterion)
-            if choice.distance(before) < _SETTLED:
-                break
-        return choice
+        smoother = self.plain_smoother(working, choice, None, _FOR_CHOOSING)
+        for _ in range(_SELECTION_ROUNDS - 1 if previous is None or is_global else 0):
+            before, choice = smoother, self._rechoose(smoother, criterion, is_global)
+            smoother = self.plain_smoother(working, choice, before, _FOR_CHOOSING)
+            edf = before.block.edf + sum(before.local_edfs)
+            noise = working.sum_of_squares(working.response - smoother.fitted) / criterion.rows
+            if working.sum_of_squares(smoother.fitted - before.fitted) <= noise * edf:
+                return choice
+        return self._rechoose(smoother, criterion, is_global)
 
     def _choose_block(self, working: Working, criterion: Criterion) -> Choice:
         return self.block.choose(self.block.reduce_working(working), criterion, None)
@@ -72,12 +77,13 @@ class Additive(RowwiseFitter):
             values |= zip(term.smooth.parameter_labels(), widths.tolist())
         return Choice(values)
 
-    def _rechoose(self, smoother: BackfitSmoother, criterion: Criterion) -> Choice:
-        extra, block = [c.smoother.edf - c.term.size for c in smoother.components], smoother.block
+    def _rechoose(self, smoother: BackfitSmoother, criterion: Criterion, is_global: bool) -> Choice:
+        extra, block = smoother.local_edfs, smoother.block
         choices = [self._choose_block(block.working, replace(criterion, other_edf=sum(extra)))]
         for term, own, response in zip(self.locals, extra, smoother.partial_residuals):
             others = replace(criterion, other_edf=block.edf - term.size + sum(extra) - own)
-            choices.append(choose_width(term, replace(smoother.working, response=response), others))
+            partial = replace(smoother.working, response=response)
+            choices.append(self.width(term, partial, others, is_global))
         return Choice(
             {name: value for choice in choices for name, value in choice.values.items()},
             lambda: [trace for choice in choices for trace in choice.traces()],
@@ -86,7 +92,7 @@ class Additive(RowwiseFitter):
         )
 
     def plain_smoother(
-        self, working: Working, choice: Choice, like: Smoother | None
+        self, working: Working, choice: Choice, like: Smoother | None, tolerance: float = 0.0
     ) -> BackfitSmoother:
         def fit_block(response: Array) -> PenalisedSmoother:
             reduced = self.block.reduce_working(replace(working, response=response))
@@ -95,7 +101,7 @@ class Additive(RowwiseFitter):
         like = like if isinstance(like, BackfitSmoother) else None
         smoother = BackfitSmoother(self, working, choice, fit_block(working.response), like)
         smoother.parts, smoother.converged = smoother.backfit(
-            working.response, getattr(like, "parts", None)
+            working.response, getattr(like, "parts", None), tolerance
         )
         smoother.block = fit_block(working.response - smoother.parts.sum(axis=0))
         return smoother
@@ -133,11 +139,18 @@ class BackfitSmoother(Smoother):
     def local_fits(self) -> dict[str, LocalSmoother]:
         return {c.term.label: c.smoother.local for c in self.components}
 
-    def backfit(self, response: Array, start: Array | None = None) -> Backfit:
+    @property
+    def local_edfs(self) -> list[float]:
+        """What each local term would add to its polynomial, if it overlapped with no other."""
+        return [c.smoother.edf - c.term.size for c in self.components]
+
+    def backfit(
+        self, response: Array, start: Array | None = None, tolerance: float = 0.0
+    ) -> Backfit:
         centred = response - response.mean() * self._model.problem.parametric.has_intercept
         smoothers = [lambda y: self.block.predict(self._training, y)]
         smoothers += [component.apply for component in self.components]
-        return backfit(smoothers, [centred] * len(smoothers), start)
+        return backfit(smoothers, [centred] * len(smoothers), start, tolerance)
 
     @cached_property
     def fitted(self) -> Array:
@@ -173,8 +186,14 @@ class BackfitSmoother(Smoother):
         return BackfitProxy(self._model.problem, self._choice, self.components)
 
     @property
+    def _exact_rows(self) -> int:
+        """Each term past the second adds products of n by n matrices for all those before it."""
+        terms = len(self._model.locals)
+        return EXACT_BACKFIT_ROWS // (terms if terms > 2 else 1)
+
+    @property
     def _inference(self) -> BackfitMatrices | BackfitProxy:
-        return self._matrices if self._training.count <= EXACT_BACKFIT_ROWS else self.proxy
+        return self._matrices if self._training.count <= self._exact_rows else self.proxy
 
     @cached_property
     def leverage(self) -> Array:
@@ -216,7 +235,7 @@ class BackfitSmoother(Smoother):
     def matrix(self, query: Query) -> Array:
         count = self._training.count
         many = _ROWS_A_BACKFIT * query.count > count and count**2 <= MAX_MATRIX_ENTRIES
-        if many or count <= EXACT_BACKFIT_ROWS:
+        if many or count <= self._exact_rows:
             return self._matrices.matrix(query)
         rows = np.empty((query.count, count))
         for i in progress(range(query.count), query.count, "smoother matrix"):
@@ -240,9 +259,9 @@ class BackfitSmoother(Smoother):
     @property
     def approximations(self) -> list[str]:
         notes = [note for c in self.components for note in c.smoother.approximations]
-        if self._training.count > EXACT_BACKFIT_ROWS:
+        if self._training.count > self._exact_rows:
             notes.append(
-                f"Beyond {EXACT_BACKFIT_ROWS:,} rows, the edf and standard errors of a backfitted "
+                f"Beyond {self._exact_rows:,} rows, the edf and standard errors of a backfitted "
                 "model are approximate: a spline stands in for each local term's overlap with the "
                 "others (the spline proxy)."
             )

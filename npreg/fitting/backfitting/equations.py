@@ -85,6 +85,7 @@ def backfit(
     smoothers: Sequence[Callable[[Array], Array]],
     responses: Sequence[Array],
     start: Array | None = None,
+    tolerance: float = 0.0,
 ) -> Backfit:
     """Solve ``f[j] = smoothers[j](responses[j] - sum of the other f)`` for all j."""
     from scipy.sparse.linalg import LinearOperator, gmres
@@ -109,7 +110,7 @@ def backfit(
         system,
         sweep(np.zeros(size), responses),
         None if start is None else start.ravel(),
-        rtol=_TOLERANCE if shape[1] <= _MANY_ROWS else _LOOSE_TOLERANCE,
+        rtol=max(tolerance, _TOLERANCE if shape[1] <= _MANY_ROWS else _LOOSE_TOLERANCE),
         atol=1e-13 * float(np.linalg.norm(responses[-1])),
         restart=_SWEEPS_A_RESTART,
         maxiter=_RESTARTS,

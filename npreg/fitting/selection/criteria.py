@@ -40,6 +40,7 @@ class Criterion:
     scale: float | None = None  # if it is known
     validation: Validation | None = None
     may_overdisperse: bool = False
+    slack: float = 0.0  # a gain that is not worth another step; inf if a scan will do
     other_edf: float = 0.0  # of the terms that are held meanwhile
     unpenalised: float = 0.0
     floor: float = 1e-290  # sums of squares below it are rounding
@@ -61,7 +62,7 @@ class Criterion:
         name = next(iter(stated), "reml") if problem.validation is None else "validation"
         likelihood, rows = problem.likelihood, problem.rows.survey.observations
         is_fixed = likelihood.family is not None and not len(likelihood.theta)
-        may_overdisperse = name == "reml" and is_fixed and problem.is_automatic
+        may_overdisperse = name == "reml" and is_fixed and problem.is_open
         return cls(name, rows, problem.known_scale, problem.validation, may_overdisperse)
 
     def given(self, floor: float, unpenalised: float) -> Criterion:
@@ -116,6 +117,10 @@ class Criterion:
         slope = 1 / (dispersion * scale)
         value = np.minimum(squares, limit) + limit * np.log(dispersion) + max(gap, 0)
         return value, slope, -(slope**2) / limit * (dispersion > 1)
+
+    def is_overdispersed(self, pearson: float, edf: float) -> bool:
+        left = max(self.rows - self.other_edf - edf, 1.0)
+        return pearson / (self.scale or 1.0) > left + _CLEAR_EXCESS * math.sqrt(2 * left)
 
     def restricted(self, squares: float) -> float:
         """The misfit, with all else in REML that depends on the likelihood's own parameters."""

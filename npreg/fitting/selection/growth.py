@@ -1,16 +1,29 @@
-"""Whether a spline's basis limits its fit, and how far to grow it if K was left open."""
+"""The bases that a formula leaves open, from one round of fitting to the next.
+
+An automatic curve takes the knots and the penalty that `stiffness.py` learns for it. Any other open
+basis is enlarged while it limits the fit, and for as long as that predicts left-out rows better.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk
+from npreg.fitting.penalised_smoother import PenalisedSmoother, leverage_of
 from npreg.fitting.problem import Problem
-from npreg.fitting.selection.lack_of_fit import LackOfFit, ResidualBins
-from npreg.fitting.smoother import Smoother
-from npreg.rounding import rounding
-from npreg.terms.knots import place_knots, sizes
+from npreg.fitting.selection.cell_means import cell_means
+from npreg.fitting.selection.criteria import Criterion
+from npreg.fitting.selection.lack_of_fit import LackOfFit, lack_of_fit
+from npreg.fitting.selection.stiffness import Shape, learn_shape
+from npreg.fitting.smoother import spare
+from npreg.likelihoods.likelihood import Likelihood
+from npreg.terms.knots import distinct_values, place_knots, sizes
 from npreg.terms.options import Smooth, SplineOptions
 
 #: The p-value below which the residuals still hold signal.
@@ -22,11 +35,14 @@ _MOST_BANDED, _MOST_DENSE = 50_000, 1_000
 #: The edf that a basis function can give without limiting the fit. Straight pieces give less.
 _ROOM_LINEAR, _ROOM_CUBIC = 0.3, 0.6
 
-#: A step must raise the edf by this factor, or what is left is not this term's to fit.
-_LEAST_GAIN = 1.03
+#: A fit is clearly better if its leave-one-out loss is lower by this many standard errors.
+_CLEARLY = 2.0
 
-#: A step that adds more edf than this must be one that BIC would pay for.
-_MANY_EDF = 10
+#: A change in the edf by less than this factor leaves the fit what it was.
+_ALIKE = 1.1
+
+#: Shapes are learned again once the variance of the residuals has fallen by this factor.
+_QUIETER = 1.5
 
 #: A step at least doubles K. It leaves this factor of room over the edf, and lays so many knots to
 #: each bin in which the residuals hold signal.
@@ -39,36 +55,34 @@ _VALUES_A_FUNCTION = 1.2
 #: Uniformly random rows come to 1.1.
 _SKEWED = 1.2
 
+#: An automatic surface starts with at most one coefficient to this many rows, or else at this K.
+_ROWS_A_COEFFICIENT, _LEAST_MARGIN = 8, 5
+
 
 class BasisCheck(NamedTuple):
     size: int
     edf: float
     crowding: float  # the edf over what the basis can give without limiting the fit
     left_over: LackOfFit
-    distinct: list[int]  # the number of values of each predictor
-
-    @property
-    def has_room(self) -> bool:
-        """Whether the predictors have enough distinct values for a larger basis to matter."""
-        return math.prod(self.distinct) > _VALUES_A_FUNCTION * self.size
+    has_room: bool  # the predictors have enough distinct values for a larger basis to matter
 
     @property
     def has_signal_left(self) -> bool:
         return self.left_over.pvalue < _LEFT_OVER
 
 
-def check_basis(term: Smooth[SplineOptions], bins: ResidualBins, smoother: Smoother) -> BasisCheck:
-    assert smoother.block is not None
-    options, working = term.options, smoother.working
-    edf = 1 + max(smoother.block.curves[label].edf for label in term.curves)
-    residuals = working.response - smoother.fitted
-    residuals *= np.ptp(residuals) > rounding(np.ptp(working.response), working.mean)
-    scores = residuals * working.weights
-    if working.whitening is not None:
-        scores = working.whiten(residuals) * np.sqrt(working.weights)
-    shares = (_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in options.degree)
-    size = math.prod(sizes(options))
-    return BasisCheck(size, edf, edf / (size * math.prod(shares)), bins.test(scores), bins.distinct)
+def check_basis(
+    term: Smooth[SplineOptions], values: Sequence[Array], block: PenalisedSmoother
+) -> BasisCheck:
+    edf, size = 1 + max(block.curves[label].edf for label in term.curves), _size(term)
+    shares = (_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in term.options.degree)
+    has_room = math.prod(map(len, values)) > _VALUES_A_FUNCTION * size
+    crowding = edf / (size * math.prod(shares))
+    return BasisCheck(size, edf, crowding, lack_of_fit(term, values, block), has_room)
+
+
+def _size(term: Smooth[SplineOptions]) -> int:
+    return math.prod(sizes(term.options))
 
 
 def can_grow(term: Smooth[SplineOptions]) -> bool:
@@ -77,34 +91,83 @@ def can_grow(term: Smooth[SplineOptions]) -> bool:
     return is_open and (options.lam is None or bool(options.lam.all()))
 
 
-def is_automatic(problem: Problem) -> bool:
-    """Whether there are splines, and both the size and the smoothing of each are left open."""
-    splines = problem.splines
-    return bool(splines) and all(can_grow(term) and term.options.is_selected for term in splines)
-
-
 class Growth:
-    """The sizes of one problem's bases, from round to round."""
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._splines = problem, {term.label: term for term in problem.splines}
+        growing = [term for term in problem.splines if can_grow(term)]
+        is_reml = bool(growing) and Criterion.of(problem).name == "reml"
+        self._automatic = {term.label for term in growing if is_reml and term.is_automatic}
+        curves = {t.label for t in growing if len(t.options.predictors) == 1} & self._automatic
+        self._open = [term for term in growing if term.label not in curves]
+        self._shaped = [
+            t
+            for t in problem.splines
+            if t.label in curves or (t.options.adaptive and not t.options.stiffness)
+        ]
+        self._values = {
+            term.label: distinct_values(term, problem.rows) for term in self._open + self._shaped
+        }
+        self._sized = self._splines | {term.label: self._first_size(term) for term in self._open}
+        self._shapes = {
+            label: Shape.first(self._splines[label].options, *self._values[label])
+            for label in curves
+        }
+        self._noise, self._is_growing = math.inf, bool(self._open)
+        self._smaller: tuple[PenalisedSmoother, dict[str, Smooth[SplineOptions]]] | None = None
+        if self._shaped and problem.is_lone and problem.is_least_squares:
+            self._learn(problem, None)
 
-    def __init__(self, problem: Problem, first: Sequence[Smooth[SplineOptions]] = ()) -> None:
-        self.problem, self._open = problem, list(filter(can_grow, problem.splines))
-        self._sized = {term.label: term for term in problem.splines}
-        given = {term.label: sizes(term.options) for term in first}
-        for term in self._open:
-            options = term.options
-            # Room for a df that is asked for.
-            least = math.ceil((2 * (options.df or 0)) ** (1 / len(options.K)))
-            margins = zip(options.K, given.get(term.label, sizes(options)), options.knots)
-            K = (k or max(size, least) if isinstance(rule, str) else k for k, size, rule in margins)
-            self._sized[term.label] = term.with_options(K=tuple(K))
-        self._bins = {t.label: ResidualBins(t, problem.rows.whole.columns) for t in self._open}
-        self._edfs = dict.fromkeys(self._bins, 0.0)
-        self._last: tuple[float, float] | None = None
+    def restarted(self, problem: Problem) -> Growth:
+        """For the same terms under another likelihood, from the bases that this one reached."""
+        other = Growth(problem)
+        vars(other).update(_sized=dict(self._sized), _shapes=dict(self._shapes))
+        return other
+
+    def _first_size(self, term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
+        options, count = term.options, len(term.options.K)
+        if term.label in self._automatic:
+            rows = self.problem.rows.survey.observations / len(term.curves)
+            fill = max(int((rows / _ROWS_A_COEFFICIENT) ** (1 / count)), _LEAST_MARGIN)
+            values = self._values[term.label]
+            filled = (min(size, fill, len(own) + 2) for size, own in zip(sizes(options), values))
+            return term.with_options(K=tuple(filled), knots=("quantile",) * count)
+        least = math.ceil((2 * (options.df or 0)) ** (1 / count))  # room for a df that is asked for
+        margins = zip(options.K, sizes(options), options.knots)
+        K = (k or max(size, least) if isinstance(rule, str) else k for k, size, rule in margins)
+        return term.with_options(K=tuple(K))
+
+    @property
+    def is_pilot(self) -> bool:
+        """Whether the next fit serves only to give the partial residuals."""
+        return bool(self._shaped) and self._noise == math.inf
+
+    @property
+    def starts(self) -> dict[str, float]:
+        """Lambdas from which a search can start."""
+        return {
+            name: shape.lam
+            for label, shape in self._shapes.items()
+            if shape.lam and label in self._automatic
+            for name in self._splines[label].parameter_labels()
+        }
 
     def placed(self) -> Problem:
         self._fitted = dict(self._sized)
-        rows = self.problem.rows
-        return self.problem.with_smooths({k: place_knots(t, rows) for k, t in self._sized.items()})
+        return self.problem.with_smooths({k: self._place(t) for k, t in self._sized.items()})
+
+    def _place(self, term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
+        shape, is_automatic = self._shapes.get(term.label), term.label in self._automatic
+        if shape is not None and is_automatic:
+            return term.with_options(
+                degree=(3,), knots=(shape.knots,), stiffness=(shape.stiffness,)
+            )
+        term = place_knots(term, self.problem.rows, self._values.get(term.label))
+        knots = list(map(np.asarray, term.options.knots))
+        if shape is not None:
+            return term.with_options(stiffness=(shape.on(knots[0], term.options.p[0]),))
+        if is_automatic:
+            return term.with_options(stiffness=tuple(Shape.spaced(k).stiffness for k in knots))
+        return term
 
     def requantiled(self) -> tuple[str, ...]:
         """Of the last problem that was placed."""
@@ -112,67 +175,123 @@ class Growth:
         def rules(term: Smooth[SplineOptions]) -> list[str]:
             return [rule for rule in term.options.knots if isinstance(rule, str)]
 
-        return tuple(t.label for t in self._open if rules(t) != rules(self._fitted[t.label]))
+        textbook = (term for term in self._open if term.label not in self._automatic)
+        return tuple(t.label for t in textbook if rules(t) != rules(self._fitted[t.label]))
 
-    def advance(self, smoother: Smoother, deviance: float | None) -> bool:
-        """Enlarge the bases that limit this fit. Returns whether any did."""
-        larger = {}
-        for written in self._open:
-            label = written.label
-            check = check_basis(self._sized[label], self._bins[label], smoother)
-            is_gaining = check.edf > _LEAST_GAIN * self._edfs[label] or check.crowding > 1
-            if is_gaining and (step := self._grown(written, check)) is not None:
-                larger[label], self._edfs[label] = step, check.edf
-        if not larger or self._chases_noise(smoother, deviance):
+    def advance(self, block: PenalisedSmoother | None, likelihood: Likelihood) -> bool:
+        """From a fit of the last problem that was placed. Returns whether any term changed."""
+        if block is None:
             return False
-        self._sized |= larger
-        return True
+        is_learning = bool(self._shaped) and (
+            self.is_pilot or (self._noise > 0 and _QUIETER * _noise(block) < self._noise)
+        )
+        if is_learning:
+            self._learn(replace(self.problem, likelihood=likelihood), block)
+        return (self._is_growing and self._grow(block)) or is_learning
 
-    def _chases_noise(self, smoother: Smoother, deviance: float | None) -> bool:
-        """Under correlated or overdispersed noise, a basis would otherwise grow without end."""
-        assert smoother.block is not None
-        if deviance is None:
-            deviance = smoother.working.sum_of_squares(smoother.working.response - smoother.fitted)
-        edf, rows = smoother.block.edf, self.problem.rows.survey.observations
-        (before, edf_before), self._last = self._last or (deviance, edf), (deviance, edf)
-        added, scale = edf - edf_before, deviance / max(rows - edf, 1)
-        return added > _MANY_EDF and before - deviance < math.log(rows) * added * scale
+    def _learn(self, problem: Problem, block: PenalisedSmoother | None) -> None:
+        """A shape is learned against all that the other terms leave, and again if that shrinks."""
+        self._noise = 0.0 if block is None else _noise(block)
+        for term in self._shaped:
+            (values,), is_automatic = self._values[term.label], term.label in self._automatic
+            means = cell_means(term, values, problem, block)
+            shape = means and learn_shape(
+                term.options, values, means, self._most(term), is_automatic
+            )
+            if shape is not None:
+                self._shapes[term.label] = shape
+
+    def _grow(self, block: PenalisedSmoother) -> bool:
+        if self._smaller is not None and not _predicts_better(block, self._smaller[0]):
+            # The step is taken back if it spent degrees of freedom that nobody asked for.
+            before, sized = self._smaller
+            self._is_growing = False
+            is_selected = any(term.options.is_selected for term in self._open)
+            if is_selected and block.edf > _ALIKE * before.edf:
+                self._sized = sized
+                return True
+            return False
+        steps = {term.label: self._grown(term, block) for term in self._open}
+        larger = {label: step for label, step in steps.items() if step is not None}
+        self._smaller = (block, self._sized) if larger else None
+        self._sized = self._sized | larger
+        return bool(larger)
+
+    def _is_banded(self, term: Smooth[SplineOptions]) -> bool:
+        problem, options = self.problem, term.options
+        is_plain = len(options.K) == 1 and not (options.period[0] or options.by)
+        return problem.is_lone and is_plain and "rho" not in problem.likelihood.parameters
+
+    def _most(self, term: Smooth[SplineOptions]) -> int:
+        """Basis functions along one margin."""
+        sharers = max(1, len(term.levels), len(self._splines) / 2)
+        most = _MOST_BANDED if self._is_banded(term) else _MOST_DENSE / sharers
+        return max(4, int(most ** (1 / len(term.options.K))))
 
     def _grown(
-        self, written: Smooth[SplineOptions], check: BasisCheck
+        self, written: Smooth[SplineOptions], block: PenalisedSmoother
     ) -> Smooth[SplineOptions] | None:
         """The term with a larger basis, or None if it needs none or can have none."""
-        problem, current = self.problem, self._sized[written.label]
-        options, margins = current.options, len(current.options.K)
+        current, values = self._sized[written.label], self._values[written.label]
+        check, options, most = (
+            check_basis(current, values, block),
+            current.options,
+            self._most(current),
+        )
         has_signal_left = check.has_signal_left and options.is_selected
         if check.crowding <= 1 and not has_signal_left:
             return None
-        is_banded = problem.is_lone and margins == 1 and not (options.period[0] or options.by)
-        is_banded &= problem.likelihood.is_quadratic and "rho" not in problem.likelihood.parameters
-        sharers = max(1, len(current.levels), len(problem.splines) / 2)
-        most = max(4, int((_MOST_BANDED if is_banded else _MOST_DENSE / sharers) ** (1 / margins)))
         new_sizes, rules = sizes(options), list(options.knots)
-        for m, key in enumerate(options.predictors):
+        for m, own in enumerate(values):
             if written.options.K[m] is not None or not isinstance(rules[m], str):
                 continue
-            distinct, length = (
-                check.distinct[m],
-                options.period[m] or np.ptp(problem.rows.survey.bounds[key]),
-            )
-            wanted = new_sizes[m] * max(2, _HEADROOM * check.crowding) ** (1 / margins)
-            if has_signal_left and rules[m] == "uniform":
-                bins = length / check.left_over.widths[m]  # even ones, as fine as the bulk's
-                wanted = max(wanted, _KNOTS_A_BIN * bins)
-                is_skewed = bins > _SKEWED * min(check.left_over.bins, distinct)
+            wanted = new_sizes[m] * max(2, _HEADROOM * check.crowding) ** (1 / len(values))
+            if has_signal_left:
+                bins: float = check.left_over.bins
+                if rules[m] == "uniform":  # even bins, as fine as the bulk's
+                    bins = (options.period[m] or own[-1] - own[0]) / check.left_over.widths[m]
+                if rules[m] == "uniform" or written.label in self._automatic:
+                    wanted = max(wanted, _KNOTS_A_BIN * bins)
+                is_skewed = bins > _SKEWED * min(check.left_over.bins, len(own))
+                is_beyond = _KNOTS_A_BIN * bins > min(most, 2 * len(own))
                 if (
-                    is_skewed
-                    and _KNOTS_A_BIN * bins > min(most, 2 * distinct)
+                    rules[m] == "uniform"
+                    and is_skewed
+                    and is_beyond
                     and "knots" not in written.written
                 ):
                     rules[m], wanted = "quantile", new_sizes[m]
-            wanted = min(wanted, most, 2 * distinct if is_banded else distinct)
+            wanted = min(wanted, most, len(own) * (1 + self._is_banded(current)))
             new_sizes[m] = max(new_sizes[m], math.ceil(wanted - 1e-6))
         if new_sizes == sizes(options) and all(a is b for a, b in zip(rules, options.knots)):
             return None
         kept = (k if isinstance(rule, str) else None for k, rule in zip(new_sizes, rules))
         return current.with_options(K=tuple(kept), knots=tuple(rules))
+
+
+def _noise(block: PenalisedSmoother) -> float:
+    def squares(chunk: Chunk) -> float:
+        working = block.working_at(chunk)
+        return working.sum_of_squares(working.response - block.at(chunk))
+
+    rows = block.problem.rows
+    noise = rows.reduce(squares) / max(rows.survey.observations - block.edf, 1)
+    return max(noise, block.problem.known_scale or 0.0)
+
+
+def _predicts_better(larger: PenalisedSmoother, smaller: PenalisedSmoother) -> bool:
+    """By the paired differences of the leave-one-out losses, which assume no model of the noise."""
+
+    def summarise(chunk: Chunk) -> Array:
+        target, losses = larger.working_at(chunk), []
+        for block in (smaller, larger):
+            own = block.working_at(chunk)
+            leverage = leverage_of(block.design, block.solution.posterior, chunk, own)
+            errors = own.whiten(own.response - block.at(chunk)) / spare(leverage / chunk.counts)
+            moved = (target.response - own.response) * np.sqrt(own.weights)
+            losses.append((errors + moved) ** 2 * target.weights / own.weights)
+        gains = np.nan_to_num(losses[0] - losses[1])
+        return np.array([gains.sum(), (gains**2 / chunk.counts).sum()])
+
+    gain, squares = larger.problem.rows.reduce(summarise)
+    return bool(gain > _CLEARLY * math.sqrt(squares))

@@ -107,6 +107,9 @@ class LambdaObjective(Objective):
         barrier = self.criterion.complexity(edf[0])[0]
         return float(self.criterion.restricted(squares[0]) + log_det[0] + barrier)
 
+    def edf(self, point: Array) -> float:
+        return super().edf(point) if self._wanted.edf else 0.0
+
     def trace(self, point: Array, curve: str) -> float:
         return self.system.trace(np.exp(point), curve)
 

@@ -52,7 +52,7 @@ def minimise(
     for _ in range(_MOST_ROUNDS):
         seen = sorted([*seen, *zip(fresh, *(v.tolist() for v in evaluate(np.array(fresh))))])
         points, losses, edfs = zip(*seen)
-        minima = [_vertex(points, losses, i) for i in _local_minima(losses)]
+        minima = [_vertex(points, losses, i) for i in local_minima(losses)]
         bearable = min(losses) + criterion.rows
         minima = [
             m
@@ -103,7 +103,7 @@ def _polished(points: tuple[float, ...], losses: tuple[float, ...], vertex: _Min
     return point
 
 
-def _local_minima(losses: tuple[float, ...]) -> list[int]:
+def local_minima(losses: tuple[float, ...]) -> list[int]:
     noise, padded = 10 * loss_noise(min(losses)), [np.inf, *losses, np.inf]
     sides = enumerate(zip(padded, losses, padded[2:]))
     return [i for i, (a, b, c) in sides if a + noise >= b < c - noise] or [len(losses) - 1]

@@ -58,12 +58,16 @@ def descend(
     start: Array,
     free: Array,
     bounds: tuple[Array, Array],
+    slack: float = 0.0,
 ) -> tuple[Array, bool]:
-    """A local minimum over the `free` coordinates within their bounds, and whether it converged."""
+    """A local minimum over the `free` coordinates within their bounds, and whether it converged.
+
+    It stops after a whole step that gains less than `slack`.
+    """
     point, loss, (low, high) = start, loss_at(start), bounds
     for _ in range(_MOST_STEPS if np.isfinite(loss) else 0):
         gradient, hessian = slopes_at(point)
-        if not np.isfinite(hessian[np.ix_(free, free)]).all():
+        if not np.isfinite(hessian[free][:, free]).all():
             break
         moving = free & ~(((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0)))
         steepest = np.abs(gradient[moving]).max(initial=0)
@@ -72,7 +76,7 @@ def descend(
         # A coordinate on a plateau would only bring noise into the Hessian.
         moving &= np.abs(gradient) + np.abs(hessian.diagonal()) >= _FLAT
         step, noise = np.zeros(len(point)), loss_noise(loss)
-        own = Slopes(gradient[moving], hessian[np.ix_(moving, moving)])
+        own = Slopes(gradient[moving], hessian[moving][:, moving])
         step[moving] = newton_step(own, _LONGEST_STEP)
         for halvings in range(_MOST_HALVINGS):
             trial = np.where(moving, np.clip(point + step / 2**halvings, low, high), point)
@@ -80,5 +84,7 @@ def descend(
                 break
         if not trial_loss < loss - noise:
             return (trial if trial_loss < loss + noise else point), bool(steepest < _FLAT_ENOUGH)
+        if loss - trial_loss < slack and (not halvings or steepest < _FLAT_ENOUGH):
+            return trial, True
         point, loss = trial, trial_loss
     return point, False

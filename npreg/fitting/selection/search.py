@@ -62,10 +62,6 @@ class Choice:
     def held(cls, settings: list[Setting]) -> Choice:
         return cls({s.name: s.held for s in settings if s.held is not None})
 
-    def distance(self, other: Choice) -> float:
-        ratios = (v / other.values[name] for name, v in self.values.items() if v)
-        return max((abs(np.log(ratio)) for ratio in ratios), default=0.0)
-
 
 class Objective(ABC):
     """A criterion as a function of a point: the logarithms of the smoothing parameters."""
@@ -102,6 +98,10 @@ class Objective(ABC):
     def scan(self, point: Array, axis: int) -> Array:
         """The values that a scan along one axis tries."""
 
+    def edf(self, point: Array) -> float:
+        """Or 0, if it is known to be far from rough."""
+        return float(self.evaluate(point[None])[1][0])
+
     def has_run_out(self, edf: float) -> bool:
         """Whether a fit of this edf is as rough as any that could be tried."""
         return False
@@ -129,7 +129,9 @@ class Search:
         with np.errstate(divide="ignore"):
             held = np.log([np.nan if s.held is None else s.held for s in self._settings])
             point = None if start is None else np.log(start)
-        if self._is_line:
+        if objective.criterion.slack == np.inf and not self._dfs:
+            point, edf = self._joint_scan(held) if point is None else (point, 0.0)
+        elif self._is_line:
             point, edf = self._on_one_line(point)
         else:
             point = self._joint_scan(held)[0] if point is None else point
@@ -179,8 +181,10 @@ class Search:
             if not self._selected:
                 return point, True
             if objective.has_slopes and self._free.any():
-                bounds = objective.low, objective.high
-                point, converged = descend(self._loss, objective.slopes, point, self._free, bounds)
+                limits = (objective.low, objective.high), objective.criterion.slack
+                point, converged = descend(self._loss, objective.slopes, point, self._free, *limits)
+                if not is_global and all(self._free[self._selected]) and not self._dfs:
+                    return point, converged
             loss = settled = self._loss(point)
             for axis in self._selected:
                 if is_global or not (objective.has_slopes and self._free[axis]):
@@ -257,7 +261,7 @@ class Search:
         objective, settings = self._objective, self._settings
         rough = [j for j, grid in self._grids.items() if point[j] == grid[0] < grid[-1]]
         if self._selected:
-            edf = objective.evaluate(point[None])[1][0] if edf is None else edf
+            edf = objective.edf(point) if edf is None else edf
             if objective.criterion.is_rough(edf) or objective.has_run_out(edf):
                 rough.append(
                     max(self._selected, key=lambda j: objective.trace(point, settings[j].curve))

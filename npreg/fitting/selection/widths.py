@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -10,12 +11,15 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Working
 from npreg.fitting.selection.criteria import Criterion
+from npreg.fitting.selection.line import local_minima
 from npreg.fitting.selection.search import Choice, Objective, Search
 from npreg.limits import EXACT_LOCAL_ROWS
 from npreg.local.neighbourhoods import neighbour_count
 from npreg.local.plugin import plugin_bandwidth
+from npreg.local.points import Points
+from npreg.local.polynomial import LocalPolynomial
 from npreg.local.scoring import ScoringPoints
-from npreg.local.smoother import summarise
+from npreg.local.smoother import summarise, with_ends_capped
 from npreg.local.solver import VALUE
 from npreg.parallel import progress
 from npreg.rounding import rounding, rounding_squares
@@ -38,6 +42,9 @@ _PLAUSIBLE_CURVE, _PLAUSIBLE_SURFACE, _FAR_WORSE = 1000, 300, 10.0
 #: small; for a span, which moves in whole rows, or several bandwidths; and for one bandwidth.
 _COARSE, _MEDIUM, _FINE = 0.02, 0.005, 3e-5
 
+#: A typical bandwidth of a surface, in trimmed standard deviations.
+_BULK_BANDWIDTH = 0.5
+
 #: The descent judges a trend by this many steps.
 _TREND = 3
 
@@ -54,30 +61,46 @@ def widest(term: LocalTerm) -> Array:
     return (known.upper - known.lower) * _WIDEST / widths
 
 
-def choose_width(term: LocalTerm, working: Working, criterion: Criterion) -> Choice:
-    """Local terms have no REML: beside it they use CV."""
+def choose_width(term: LocalTerm, working: Working, criterion: Criterion, terms: int) -> Choice:
+    """Local terms have no REML. In its place they use CV, guarded against what misleads it.
+
+    The model's local `terms` share one allowance of rows for scoring exactly.
+    """
     options, settings = term.options, term.smooth.settings()
     if options.width is not None:
         return Choice.held(settings)
-    criterion = replace(criterion, name="cv") if criterion.name == "reml" else criterion
-    objective = _WidthObjective(term, working, criterion)
+    objective = _WidthObjective(term, working, criterion, terms)
     if options.select == "plugin" and options.df is None and criterion.validation is None:
         h = plugin_bandwidth(term.predictors, options.kernels[0], objective.points)
         return Choice({settings[0].name: h})
-    return Search(objective, settings).run()
+    if criterion.name == "reml" and _has_mixed_trials(working):
+        # Overdispersed trials predict the others of their row, so they must be left out together.
+        rows = replace(working, units=term.predictors.frequencies, scatter=None)
+        together = _WidthObjective(term, rows, criterion, terms)
+        if together.is_overdispersed(choice := together.search()):
+            return choice
+    return objective.search()
+
+
+def _has_mixed_trials(working: Working) -> bool:
+    return working.scatter is not None and bool(working.scatter.any())
 
 
 class _WidthObjective(Objective):
     df_stride = 1.0
 
-    def __init__(self, term: LocalTerm, working: Working, criterion: Criterion) -> None:
+    def __init__(self, term: LocalTerm, working: Working, criterion: Criterion, terms: int) -> None:
         self._term, self._mean, y = term, working.mean, working.response - working.mean
         options, known = term.options, term.predictors
-        self._is_exact = options.exact or len(y) <= EXACT_LOCAL_ROWS
+        # Fits can be compared unit by unit only where each unit's own loss is at hand.
+        self._is_paired = len(y) <= EXACT_LOCAL_ROWS and not _has_mixed_trials(working)
+        self._is_exact = options.exact or len(y) * terms <= EXACT_LOCAL_ROWS
         self.points = ScoringPoints(
             known, working.weights, y, self._is_exact, working.units, working.scatter
         )
         floor = rounding_squares(working.sum_of_squares(y), working.total_weight, working.mean)
+        self._is_guarded = criterion.name == "reml"
+        criterion = replace(criterion, name="cv") if self._is_guarded else criterion
         self.criterion = criterion.given(floor, term.size)
         self.parameter = "span" if options.nearest else "h"
         self.high = np.log(widest(term))
@@ -96,7 +119,8 @@ class _WidthObjective(Objective):
         if key not in self._known:
             polynomial, criterion = self._term.polynomial(np.exp(point)), self.criterion
             points = self.points(polynomial)
-            rss, edf, left_out = summarise(polynomial, points)
+            rss, edf, losses = self._summarise(polynomial, points)
+            left_out = float(losses.sum())
             if criterion.validation is not None:
                 query, y = criterion.validation
                 predicted = polynomial.fit(points, query.points(self._term.smooth.keys))[VALUE]
@@ -104,6 +128,43 @@ class _WidthObjective(Objective):
             loss = criterion.loss(left_out if criterion.needs_rows else rss, edf)
             self._known[key] = float(loss), edf
         return self._known[key]
+
+    def _summarise(self, polynomial: LocalPolynomial, points: Points) -> tuple[float, float, Array]:
+        rss, edf, losses = summarise(polynomial, points)
+        return rss, edf, with_ends_capped(losses, points) if self._is_guarded else losses
+
+    def search(self) -> Choice:
+        is_line = self._term.options.is_selected and len(self.high) == 1
+        start = self._smoother_basin() if self._is_guarded and self._is_paired and is_line else None
+        return Search(self, self._term.smooth.settings()).run(start)
+
+    def _smoother_basin(self) -> Array | None:
+        """CV has false minima at narrow windows (Hall and Marron 1991). So each must beat the last
+        that was accepted by a standard error of the rows' paired gains, which assumes nothing of
+        the noise, and which one row cannot do. If the lowest fails, the search is shut out of it.
+        """
+        points = self.high + self._steps[:, None]
+        losses, units = self.evaluate(points)[0], self.points.rows.by_unit().counts
+
+        @cache
+        def by_row(place: int) -> Array:
+            polynomial = self._term.polynomial(np.exp(points[place]))
+            return self._summarise(polynomial, self.points.rows)[2]
+
+        minima = local_minima(tuple(losses))[::-1]
+        best = minima[0]
+        for place in minima:
+            if losses[place] < losses[best]:
+                gains = by_row(best) - by_row(place)
+                best = place if gains.sum() > math.sqrt((gains**2 / units).sum()) else best
+        if losses[best] == losses[minima].min():
+            return None
+        self.low = points[best - 1]
+        return np.exp(points[best])
+
+    def is_overdispersed(self, choice: Choice) -> bool:
+        polynomial = self._term.polynomial(np.array(list(choice.values.values())))
+        return self.criterion.is_overdispersed(*summarise(polynomial, self.points(polynomial))[:2])
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
         losses, edfs = np.array(list(map(self._evaluate, points))).T
@@ -113,7 +174,19 @@ class _WidthObjective(Objective):
         return self._evaluate(point)[1]
 
     def joint_scan(self) -> tuple[Array, Array]:
-        return np.ones(len(self.high)), self._steps
+        return self._direction, self._steps
+
+    @cached_property
+    def _direction(self) -> Array:
+        """Several bandwidths narrow together to the spreads of their bulks, since a far row can
+        stretch one range."""
+        if len(self.high) == 1:
+            return np.ones(1)
+        lengths = self.high - np.log(self._term.predictors.scales * _BULK_BANDWIDTH)
+        return lengths / lengths.max()
+
+    def _at(self, step: float) -> Array:
+        return self.high + step * self._direction
 
     def scan(self, point: Array, axis: int) -> Array:
         if len(point) == 1:
@@ -121,7 +194,7 @@ class _WidthObjective(Objective):
         return np.unique(np.minimum(point[axis] + _OFFSETS, self.high[axis]))
 
     def has_run_out(self, edf: float) -> bool:
-        roughest, smoothest = (self._evaluate(self.high + self._steps[i])[1] for i in (0, -1))
+        roughest, smoothest = (self._evaluate(self._at(self._steps[i]))[1] for i in (0, -1))
         return edf == roughest > smoothest
 
     @cached_property
@@ -137,7 +210,7 @@ class _WidthObjective(Objective):
         plausible = known.count if known.count <= _PLAUSIBLE_CURVE else plausible
         steps, losses, edfs = [0.0], [], []
         for _ in progress(count(), None, f"choosing {term.label}"):
-            loss, edf = self._evaluate(self.high + steps[-1])
+            loss, edf = self._evaluate(self._at(steps[-1]))
             losses.append(loss)
             edfs.append(edf)
             is_level = len(edfs) > 2 * _TREND and abs(edf - edfs[-_TREND]) < rounding(edf, 0)
@@ -146,7 +219,7 @@ class _WidthObjective(Objective):
                 break
             # A level edf may only reflect a wide gap, unless the windows hold ties alone.
             is_fixed = not term.options.nearest
-            if is_level and is_fixed and (np.exp(self.high + steps[-1]) <= known.least_gaps).all():
+            if is_level and is_fixed and (np.exp(self._at(steps[-1])) <= known.least_gaps).all():
                 break
             is_global_polynomial = is_fixed and edf < 1.5 * term.size + 1
             is_far = len(losses) > _TREND and min(losses[-_TREND:]) > min(losses) + _FAR_WORSE

@@ -1,0 +1,97 @@
+"""A curve's partial residuals, averaged at each value of its predictor, and their noise."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk
+from npreg.fitting.penalised_smoother import PenalisedSmoother
+from npreg.fitting.problem import Problem
+from npreg.fitting.selection.cells import Cells
+from npreg.fitting.selection.local_noise import local_noise
+from npreg.rounding import rounding
+from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.query import Query
+
+#: Neighbouring values of x are pooled beyond this many cells for one curve, and for all of them.
+MOST_CELLS, _MOST_IN_ALL = 16_384, 262_144
+
+#: So few values, such as the hours of a day, are too far apart for their differences to tell noise
+#: from signal. The scatter of the rows at each value tells it instead.
+FEW_VALUES = 32
+
+#: A cell with less than this share of the heaviest one's weight holds only rounding.
+_NO_WEIGHT = 1e-12
+
+
+class CellMeans(NamedTuple):
+    """In order of their curve and of x. Both x and y are scaled to a size of 1."""
+
+    curves: Array
+    x: Array
+    y: Array
+    weights: Array  # precisions, of mean 1
+    local: Array  # the log of the noise variance along x, about a mean of 0
+    noise: float  # the variance at weight 1
+    least_noise: float  # what the family's own variance implies
+    row_weight: float  # what weight 1 is in the units of the fit
+    scatter: float = 0.0  # of the rows about these means, if it counts
+    scatter_df: float = 0.0
+
+
+def cell_means(
+    term: Smooth[SplineOptions], values: Array, problem: Problem, block: PenalisedSmoother | None
+) -> CellMeans | None:
+    """Without a fit, the response is its own partial residual. None if no curve can bend."""
+    count = min(len(values), MOST_CELLS, _MOST_IN_ALL // max(1, len(term.levels)))
+    if rho := max(problem.likelihood.parameters.get("rho", 0.0), 0.0):
+        # The means of so many AR(1) errors are nearly independent.
+        count = min(count, 1 + int(problem.rows.survey.rows * (1 - rho) / (1 + 3 * rho)))
+    cells, centre = Cells(term, problem.rows, [values], count), problem.centre
+    length = term.options.period[0] or values[-1] - values[0]
+
+    def lines(chunk: Chunk) -> list[Array]:
+        weights, partial = chunk.weights, chunk.less_offset(chunk.y) - centre
+        if block is not None:
+            working = block.working_at(chunk)
+            weights, partial = working.weights, working.response - centre
+            if not problem.is_lone:
+                own = block.predict(replace(Query.at(chunk), term=term.label))
+                partial = working.response - block.at(chunk) + own
+        scores = weights * partial
+        rest = [scores * partial, chunk.counts + 0 * scores] if len(values) <= FEW_VALUES else []
+        if (multipliers := cells.multipliers(chunk)) is not None:
+            weights, scores = weights * multipliers**2, scores * multipliers
+        return [weights, weights * (cells.positions(chunk, 0) - values[0]), scores, *rest]
+
+    sums = cells.sums(lines)[:, term.has_reference :]
+    is_seen = sums[0] > _NO_WEIGHT * sums[0].max()
+    sizes = is_seen.sum(axis=1)
+    weights, moments, scores, *rest = sums[:, is_seen & (sizes > 2)[:, None]]
+    if not len(weights) or not (unit := np.abs(scores / weights).max()) > rounding(0, centre):
+        return None
+    sizes, typical = sizes[sizes > 2], weights.mean()
+    curves, x = np.repeat(np.arange(len(sizes)), sizes), moments / weights / length
+    y, weights = scores / weights / unit, weights / typical
+    least = (problem.known_scale or 0.0) / (unit**2 * typical)
+    effective, variances = local_noise(curves, x, y, weights)
+    if rest:
+        scatter = max(rest[0].sum() / (unit**2 * typical) - weights @ y**2, 0.0)
+        df = rest[1].sum() - len(y)
+        noise = max((scatter + len(y) * variances.mean()) / (df + len(y)), least)
+        return CellMeans(curves, x, y, weights, 0 * x, noise, least, typical, scatter, df)
+    variances = np.maximum(variances, least * effective / weights)
+    precisions, logs = effective / variances, np.log(variances)
+    noise = 1 / precisions.mean()
+    return CellMeans(
+        curves,
+        x,
+        y,
+        precisions * noise,
+        logs - logs.mean(),
+        noise,
+        least * noise * (precisions / weights).mean(),
+        typical * np.exp(logs.mean()) / noise,
+    )

@@ -1,0 +1,74 @@
+"""A term's rows pooled into cells, so that its basis can be judged from sums that add."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk
+from npreg.data.source import RowSource
+from npreg.parallel import compiled
+from npreg.splines.basis import Basis, wrap
+from npreg.terms.options import Smooth, SplineOptions
+
+
+class Cells:
+    """`count` bins along each predictor, in each level of a by= factor. They share out its distinct
+    `values`, so that rows at one value are never parted."""
+
+    def __init__(
+        self, term: Smooth[SplineOptions], rows: RowSource, values: Sequence[Array], count: int
+    ) -> None:
+        self._term, self._rows, self._values = term, rows, values
+        self.shape = (max(1, len(term.levels)), *(count,) * len(values))
+        self._locators = [_locator(own, count) for own in values]
+
+    def positions(self, chunk: Chunk, margin: int) -> Array:
+        """The predictor, within one period if it has one."""
+        options = self._term.options
+        x, period = chunk.columns[options.predictors[margin]], options.period[margin]
+        return wrap(x, self._values[margin][0], period) if period else x
+
+    def multipliers(self, chunk: Chunk) -> Array | None:
+        """Of the curve, if by= is a number."""
+        term = self._term
+        if term.options.by is None or term.levels:
+            return None
+        return chunk.columns[term.options.by] - term.by_origin
+
+    def sums(self, lines: Callable[[Chunk], Sequence[Array]]) -> Array:
+        """Of each of the `lines`, which have a value for each row. They are the first axis."""
+        term, size = self._term, math.prod(self.shape)
+
+        def summarise(chunk: Chunk) -> Array:
+            cells = chunk.columns[term.keys[-1]].astype(np.uint32) if term.levels else None
+            for margin, (basis, bins) in enumerate(self._locators):
+                own = bins.take(basis.rows(self.positions(chunk, margin)).columns[0])
+                cells = own if cells is None else cells * self.shape[-1] + own
+            found = lines(chunk)
+            sums = np.zeros((len(found), size))
+            for line, total in zip(found, sums):
+                _add(cells, line, total)
+            return sums
+
+        return self._rows.reduce(summarise).reshape(-1, *self.shape)
+
+
+def _locator(values: Array, count: int) -> tuple[Basis, Array]:
+    """A basis whose intervals are the bins that hold any values, and the number of each."""
+    firsts = np.arange(len(values))
+    if len(values) > count:
+        firsts = -(-np.arange(count) * len(values) // count)
+    edges = np.concatenate(
+        [values[:1], values[firsts[1:]] / 2 + values[firsts[1:] - 1] / 2, values[-1:]]
+    )
+    return Basis(edges, 0), (firsts * count // len(values)).astype(np.uint32)
+
+
+@compiled
+def _add(cells: Array, values: Array, totals: Array) -> None:
+    for i in range(len(cells)):
+        totals[cells[i]] += values[i]
