@@ -5,7 +5,7 @@
 >>> round(fit.rsquared, 1)
 0.8
 
-``help(npreg.s)``, and likewise `te`, `lo` and `kern`, describe the smooth terms.
+``help(npreg.s)``, and likewise `te`, `lo`, `kern`, `re` and `fs`, describe the terms.
 """
 
 import importlib
@@ -27,12 +27,13 @@ from npreg.linalg.inverse import qinv
 from npreg.model import SmoothModel, load, smooth
 from npreg.plots.fits import plot_fits
 from npreg.results.anova import anova
-from npreg.results.fitted_terms import FittedLocal, FittedSpline
+from npreg.results.fitted_terms import FittedLocal, FittedRandom, FittedSpline
 from npreg.results.prediction import Prediction
 from npreg.results.results import SmoothResults
 from npreg.splines.basis import linear_basis
 from npreg.splines.penalties import derivative_matrix
 from npreg.terms.constructors import kern, lo, s, te
+from npreg.terms.random_constructors import fs, re
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "EmptyWindowWarning",
     "ExtrapolationWarning",
     "FittedLocal",
+    "FittedRandom",
     "FittedSpline",
     "LevelWarning",
     "LinkWarning",
@@ -54,12 +56,14 @@ __all__ = [
     "anova",
     "datasets",
     "derivative_matrix",
+    "fs",
     "kern",
     "linear_basis",
     "lo",
     "load",
     "plot_fits",
     "qinv",
+    "re",
     "s",
     "smooth",
     "te",

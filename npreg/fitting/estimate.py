@@ -14,7 +14,7 @@ from npreg.data.chunk import Chunk, Working
 from npreg.fitting.backfitting.additive import Additive
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.lone_local import LoneLocal
-from npreg.fitting.penalised import PenalisedFitter
+from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
@@ -27,7 +27,6 @@ from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import SplineOptions
-from npreg.terms.spline import SplineTerm
 
 _GROWTH_ROUNDS = 12
 
@@ -120,7 +119,7 @@ def _check(problem: Problem) -> None:
 
 
 def fitter_for(problem: Problem) -> Fitter:
-    splines = [SplineTerm(term) for term in problem.splines]
+    splines = list(map(penalised_term, problem.penalised))
     locals_ = [LocalTerm(term, problem.rows) for term in problem.locals]
     if not locals_:
         return PenalisedFitter(problem, splines)

@@ -4,31 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.data.source import RowSource
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import Step, WorkingRule
+from npreg.fitting.layout import block_layout
 from npreg.fitting.penalised_smoother import PenalisedSmoother, leverage_of
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.lambdas import LambdaObjective, WeightEffect
 from npreg.fitting.selection.search import Choice, Search
 from npreg.fitting.smoother import Smoother, spare
-from npreg.limits import MAX_BAND_REACH, MAX_DENSE_COEFFICIENTS
+from npreg.limits import MAX_BAND_REACH, MAX_BLOCK_ENTRIES, MAX_DENSE_COEFFICIENTS, MAX_LAMBDAS
 from npreg.linalg.banded import BandedSolver
+from npreg.linalg.block import BlockSolver
 from npreg.linalg.dense import DenseSolver
+from npreg.linalg.grouped import Layout
 from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Solver, System
 from npreg.parallel import dot
 from npreg.rounding import rounding_squares
 from npreg.terms.local import LocalTerm
+from npreg.terms.options import Smooth
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import VALUE, Query
+from npreg.terms.random import RandomTerm
 from npreg.terms.spline import SplineTerm
+
+AnyTerm: TypeAlias = SplineTerm | RandomTerm | LocalTerm
 
 #: How the weights move with the fit is an effect of relative size p / n. With this many rows to a
 #: coefficient it moves the fit by under a thousandth of a standard error, and is left out.
@@ -41,7 +49,11 @@ class Reduced(NamedTuple):
     weight_effect: WeightEffect | None
 
 
-def band_reach(problem: Problem, terms: Sequence[SplineTerm | LocalTerm]) -> int | None:
+def penalised_term(smooth: Smooth[Any]) -> SplineTerm | RandomTerm:
+    return RandomTerm(smooth) if smooth.groups else SplineTerm(smooth)
+
+
+def band_reach(problem: Problem, terms: Sequence[AnyTerm]) -> int | None:
     """For the banded solver, how many knots lie between a row and the one before it in time. None
     unless there is a lone spline, on which AR(1) errors tie no distant rows together."""
     if not (problem.is_lone and isinstance(terms[0], SplineTerm) and terms[0].is_banded):
@@ -58,7 +70,10 @@ def band_reach(problem: Problem, terms: Sequence[SplineTerm | LocalTerm]) -> int
 
 
 def design_and_solver(
-    problem: Problem, terms: Sequence[SplineTerm | LocalTerm], reach: int | None
+    problem: Problem,
+    terms: Sequence[AnyTerm],
+    reach: int | None,
+    layout_of: Callable[[Design, RowSource], Layout | None] = block_layout,
 ) -> tuple[Design, Solver]:
     parametric = problem.parametric
     if reach is not None:
@@ -66,34 +81,57 @@ def design_and_solver(
         blocks, slots = list(design.blocks.values()), terms[0].slots
         return design, BandedSolver(blocks, problem.centre, slots, reach, parametric.has_intercept)
     design = Design(parametric, terms)
-    if design.width > MAX_DENSE_COEFFICIENTS:
+    layout = layout_of(design, problem.rows)
+    _check_size(design, layout, "rho" in problem.likelihood.parameters)
+    blocks, centre = list(design.blocks.values()), problem.centre * parametric.has_intercept
+    solver = BlockSolver(blocks, centre, layout) if layout else DenseSolver(blocks, centre)
+    if len(solver.lambdas) > MAX_LAMBDAS:
+        raise ValueError(
+            f"the model has {len(solver.lambdas):,} smoothing parameters, past the limit of "
+            f"{MAX_LAMBDAS:,}. The curves of fs(x, g) share theirs, at any number of levels"
+        )
+    return design, solver
+
+
+def _check_size(design: Design, layout: Layout | None, has_ar1: bool) -> None:
+    grouped, size, positions = (layout.grouped, *layout[1:]) if layout else (0, 0, None)
+    starts = design.starts if positions is None else positions[design.starts]
+    border = [term for term, start in zip(design.terms, starts) if start >= grouped]
+    if (width := sum(term.size for term in border)) > MAX_DENSE_COEFFICIENTS:
+        largest = max(border, key=lambda term: term.size)
+        raise ValueError(
+            f"the model has {width:,} coefficients{' beside its largest factor' * bool(layout)}, "
+            f"{largest.size:,} of them in {largest.label}, past the limit of "
+            f"{MAX_DENSE_COEFFICIENTS:,}. Lower K or merge levels; only a lone s() or the levels "
+            "of one factor can be more"
+            + ", and with ar1= only along an unbroken time, or with that factor as groups="
+            * has_ar1
+        )
+    if grouped * (size + width) > MAX_BLOCK_ENTRIES:
         largest = max(design.terms, key=lambda term: term.size)
         raise ValueError(
-            f"the model has {design.width:,} coefficients, {largest.size:,} of them in "
-            f"{largest.label}, past the limit of {MAX_DENSE_COEFFICIENTS:,}. Lower K or merge "
-            "levels; only a lone s() can be larger, and with ar1= only along an unbroken time."
+            f"the {grouped:,} coefficients of {largest.label} and the terms in its levels, times "
+            f"the {size + width:,} that each meets, are past the limit of {MAX_BLOCK_ENTRIES:,}. "
+            "Lower K, merge levels or drop a term"
         )
-    return design, DenseSolver(
-        list(design.blocks.values()), problem.centre * parametric.has_intercept
-    )
 
 
 class PenalisedFitter:
     is_penalised = True
 
-    def __init__(self, problem: Problem, terms: Sequence[SplineTerm | LocalTerm]) -> None:
+    def __init__(self, problem: Problem, terms: Sequence[AnyTerm]) -> None:
         """Of a local term, only the polynomial that it reproduces is fitted here."""
         self.problem = problem
         self.design, self.solver = design, solver = design_and_solver(
             problem, terms, band_reach(problem, terms)
         )
-        splines = (term for term in terms if isinstance(term, SplineTerm))
+        splines = (term for term in terms if not isinstance(term, LocalTerm))
         settings = {s.name: s for term in splines for s in term.smooth.settings()}
         self._settings = [settings[name] for name in solver.lambdas]
         self._is_zero = np.array([setting.held == 0 for setting in self._settings], bool)
         # Large summaries get large chunks.
-        entries = design.width * (16 if isinstance(solver, BandedSolver) else design.width)
-        self.chunk_rows = max(design.chunk_rows, min(entries // 4, 4 * design.chunk_rows))
+        rows = design.chunk_rows
+        self.chunk_rows = max(rows, min(solver.entries // 4, 4 * rows))
 
     def linear_predictor(self, chunk: Chunk, position: Array) -> Array:
         return self.design.at(chunk).times(position)
@@ -160,7 +198,7 @@ class PenalisedFitter:
         return np.array([choice.values[name] for name in self.solver.lambdas])
 
     def _rounding(self, system: System) -> float:
-        weight = system.gram.diagonal()[0 if isinstance(self.solver, DenseSolver) else slice(None)]
+        weight = system.gram.diagonal()[slice(None) if isinstance(self.solver, BandedSolver) else 0]
         return rounding_squares(system.total, float(np.sum(weight)) or 1.0, self.solver.centre)
 
     def _objective(self, reduced: Reduced, criterion: Criterion) -> LambdaObjective:

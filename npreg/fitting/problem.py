@@ -12,7 +12,7 @@ from npreg.data.chunk import Working
 from npreg.data.source import RowSource
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Likelihood
-from npreg.terms.options import LocalOptions, Smooth, SplineOptions
+from npreg.terms.options import LocalOptions, RandomOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
 
@@ -35,6 +35,15 @@ class Problem:
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:
+        return [term for term in self.smooths if type(term.options) is SplineOptions]
+
+    @property
+    def randoms(self) -> list[Smooth[RandomOptions]]:
+        return [term for term in self.smooths if term.groups]
+
+    @property
+    def penalised(self) -> list[Smooth[Any]]:
+        """The splines and the random effects, in the formula's order."""
         return [term for term in self.smooths if isinstance(term.options, SplineOptions)]
 
     @property
@@ -44,7 +53,7 @@ class Problem:
     @property
     def is_lone(self) -> bool:
         """Whether there is one smooth, which can carry the intercept, and nothing else."""
-        return len(self.smooths) == 1 and self.parametric.is_constant
+        return len(self.smooths) == 1 and self.parametric.is_constant and not self.randoms
 
     @property
     def is_least_squares(self) -> bool:

@@ -31,6 +31,7 @@ class Coding:
     zone: str = ""
     is_calendar: bool = False  # by the local clock: noon to noon is a day, even when it changes
     is_ordered: bool = False
+    is_open: bool = False  # whether an unseen level is allowed, with the code after the last
 
     @classmethod
     def learn(cls, values: Values, by_the_clock: bool = False) -> Coding:
@@ -38,7 +39,7 @@ class Coding:
         if values.kind == "category":
             listed = values.factor is not None and values.factor.levels is not None
             used = np.bincount(values.data, minlength=len(values.levels)) > 0
-            levels = tuple(map(_plain, values.levels[used | listed].tolist()))
+            levels = tuple(_plain_levels(values.levels[used | listed]))
             return cls("category", levels, is_ordered=values.is_ordered)
         if values.kind != "date":
             return _UNCODED[values.kind]
@@ -57,8 +58,7 @@ class Coding:
         """The sets of levels that differ only in case, spacing or the encoding of a letter."""
         spellings: dict[str, list[Any]] = {}
         for level in self.levels:
-            text = " ".join(normalised(str(level)).translate(_INVISIBLE).casefold().split())
-            spellings.setdefault(text, []).append(level)
+            spellings.setdefault(_text(level), []).append(level)
         return [levels for levels in spellings.values() if len(levels) > 1]
 
     def encode(self, values: Values, name: str, table: Table) -> Array:
@@ -80,18 +80,29 @@ class Coding:
 
     def _codes(self, values: Values, name: str) -> Array:
         if values.kind == "category":
-            codes, levels = values.data, values.levels.tolist()
+            codes, found = values.data, values.levels
         else:
-            codes, levels = pd.factorize(values.data)
-            levels = levels.tolist()
-        places = {level: place for place, level in enumerate(self.levels)}
-        recoded = np.array([*(places.get(_plain(level), -2) for level in levels), -1])[codes]
-        if (recoded == -2).any():
+            codes, found = pd.factorize(values.data)
+        levels = _plain_levels(found)
+        if tuple(levels) == self.levels:
+            return codes
+        places = dict(zip(self.levels, range(len(self.levels))))
+        recoded = np.array([*(places.get(level, -2) for level in levels), -1])[codes]
+        if not (is_unseen := recoded == -2).any():
+            return recoded
+        unseen = [levels[code] for code in np.unique(codes[is_unseen])]
+        if not self.is_open:
             raise ValueError(
-                f"{name} has the level {levels[codes[np.argmin(recoded)]]!r}, which the fit has "
+                f"{name} has the level {levels[codes[is_unseen.argmax()]]!r}, which the fit has "
                 f"not seen; it knows {', '.join(map(repr, self.levels[:12]))}"
             )
-        return recoded
+        texts = {_text(level): level for level in self.levels}
+        for level in (level for level in unseen if _text(level) in texts):
+            raise ValueError(
+                f"{name} has the level {level!r} here, and {texts[_text(level)]!r} in the fit. If "
+                "they are one group, give it the same type and spelling"
+            )
+        return np.where(is_unseen, len(self.levels), recoded)
 
     def days(self, dates: pd.DatetimeIndex) -> Array:
         if dates.tz is not None:
@@ -139,6 +150,16 @@ class Coding:
 
 
 _UNCODED = {kind: Coding(kind) for kind in ("number", "duration")}
+
+
+def _text(level: Any) -> str:
+    """What is left of a label without its type, case, spacing and the encoding of its letters."""
+    text = str(int(level) if isinstance(level, float) and level.is_integer() else level)
+    return " ".join(normalised(text).translate(_INVISIBLE).casefold().split())
+
+
+def _plain_levels(levels: Any) -> list[Any]:
+    return levels.tolist() if levels.dtype.kind in "biuf" else list(map(_plain, levels.tolist()))
 
 
 def _plain(level: Any) -> Any:

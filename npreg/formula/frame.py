@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -30,10 +30,10 @@ from npreg.formula.values import (
     check_is_not_misread,
     evaluate,
     read,
-    refuse_categorical,
 )
 from npreg.terms.options import Smooth
 from npreg.terms.parametric import ParametricPart
+from npreg.terms.random import with_levels
 from npreg.terms.validation import is_sequence, one_of
 from npreg.zones import feels_clock_changes, follows_the_clock
 
@@ -159,6 +159,7 @@ def build_frame(
         extras = {what: value.take(rows) for what, value in extras.items()}
 
     codings = {key: Coding.learn(value) for key, value in values.items()}
+    codings |= {key: replace(codings[key], is_open=True) for key in reader.groups}
     smooths = tuple(_smooth(call, codings, scope) for call in syntax.smooths)
     if clocked := _on_the_local_clock(smooths, codings, values):
         codings |= {key: Coding.learn(values[key], by_the_clock=True) for key in clocked}
@@ -174,6 +175,12 @@ def build_frame(
     if frequencies is not None and (broken := by_row["freq_weights"] % 1 > 0).any():
         where = table.row_name(np.argmax(broken) if rows is None else rows[np.argmax(broken)])
         raise ValueError(f"freq_weights must be whole numbers, but is not in {where}; see weights=")
+    smooths = tuple(
+        with_levels(t, tuple(len(codings[key].levels) for key in t.groups), columns)
+        if t.groups
+        else t
+        for t in smooths
+    )
     terms = with_level_effects(syntax.parametric, smooths, columns)
     return Frame(
         Recipe(formula, syntax.response, reader.expressions, codings, *names),
@@ -203,6 +210,7 @@ class _Reader:
         self.syntax, self.table, self.column = syntax, table, column_reader(table, scope)
         self._computed: dict[str, Values] = {}
         self._two_levels = two_levels
+        self.groups = {key for call in syntax.smooths for key in call.groups}
         self.modelled_level: bool | None = None
         self.expressions = {}
         for key, origin in syntax.origins.items():
@@ -220,23 +228,25 @@ class _Reader:
 
     def _evaluate(self, key: str, wanted: Array | None) -> Values:
         expression, origin = self.expressions[key], self.syntax.origins[key]
-        if expression.is_column:
+        is_group = key in self.groups
+        if expression.is_column and not is_group:
             numbers = self.table.plain_numbers(expression.columns[0])
             if numbers is not None:  # they suit every place
                 return Values("number", numbers)
         is_response, smooths = key == self.syntax.response, self.syntax.smooths
-        is_smoothed = any(key in call.predictors for call in smooths)
+        users = [call for call in smooths if key in call.predictors]
+        is_smoothed = bool(users)
         try:
-            values = evaluate(expression, self.column, self.table, wanted, learn=True)
+            values = evaluate(expression, self.column, self.table, wanted, True, is_group)
             if is_smoothed:
-                refuse_categorical(values, key)
+                _refuse_labels(values, key, users[0], self.table)
         except PatsyError as error:
             raise FormulaError(error.message, origin) from error
         except ValueError as error:
             raise FormulaError(str(error), origin) from None
         except Exception as error:
             raise FormulaError(f"{type(error).__name__}: {error}", origin) from error
-        if not expression.is_column:
+        if not expression.is_column and not is_group:
             self._computed[key] = values
         if values.data.ndim > 1 and (is_response or any(key in call.keys for call in smooths)):
             raise FormulaError(f"{key} has several columns, where one is needed", origin)
@@ -266,6 +276,31 @@ class _Reader:
                 f"{key} is undefined in {self.table.first_row(missing)}; use subset= to leave such "
                 "rows out"
             )
+
+
+def _refuse_labels(values: Values, key: str, call: SmoothCall, table: Table) -> None:
+    """Levels may look like numbers, as identifiers do, with no distance between them."""
+    if values.kind != "category" or values.is_boolean:
+        return
+    remedy = (
+        f"For an effect of each level write C({key}) or re({key}), and for a curve in each, "
+        f"by= or fs(x, {key})"
+    )
+    if call.groups:
+        usage = (
+            f"re({key}, within={call.arguments[0]})"
+            if call.function == "re"
+            else "fs(x, g), with the groups last"
+        )
+        remedy = f"For groups write {usage}"
+    if values.is_text:
+        check_is_not_misread(values, key, table)
+        if values.levels.astype(str).str.match(r"\W*\d").any():  # a stray word among numbers
+            return
+    raise ValueError(
+        f"{key} is categorical, and {call.label} needs numbers or times. {remedy}. If its levels "
+        "are measurements, convert it first, as with .astype(float)"
+    )
 
 
 def _subset_mask(subset: Any, table: Table, scope: Mapping[str, Any]) -> Array | None:
@@ -359,7 +394,8 @@ def _look_alike_messages(codings: dict[str, Coding], values: dict[str, Values]) 
     messages = []
     for key, coding in codings.items():
         is_listed = getattr(values[key].factor, "levels", None) is not None
-        if coding.levels and not is_listed and (alike := coding.look_alikes()):
+        is_text = coding.levels and values[key].levels.dtype.kind not in "biufmM"
+        if is_text and not is_listed and (alike := coding.look_alikes()):
             shown = "; ".join(" and ".join(map(ascii, s)) for s in alike[:_MOST_LOOK_ALIKES])
             messages.append(
                 f"{key} has levels that look like one, and are fitted apart: {shown}. Clean them "
@@ -383,12 +419,15 @@ def _smooth(call: SmoothCall, codings: dict[str, Coding], scope: Mapping[str, An
     margins = [codings[key] for key in call.predictors]
     try:
         options = {
-            name: text if name == "by" else _in_days(name, evaluate_option(text, scope), margins)
+            name: text
+            if name in ("by", "within")
+            else _in_days(name, evaluate_option(text, scope), margins)
             for name, text in call.options.items()
         }
         is_plain = all(k in _PLAIN_OPTIONS and type(v) in (int, str) for k, v in options.items())
         construct = _remembered_options if is_plain else _checked_options
-        checked = construct(call.function, *call.predictors, **options)
+        checked = construct(call.function, *call.arguments, **options)
+        checked = replace(checked, groups=call.groups) if call.groups else checked
     except Exception as error:
         raise FormulaError(f"{call.label}: {error}", call.origin) from None
     levels = codings[call.options["by"]].levels if "by" in call.options else ()

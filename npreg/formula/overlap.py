@@ -37,7 +37,7 @@ def _determine(keys: tuple[str, ...], by: str, columns: Columns) -> bool:
 def without_overlap(
     smooths: tuple[Smooth[Any], ...], codings: dict[str, Coding], columns: Columns
 ) -> tuple[Smooth[Any], ...]:
-    splines = [term for term in smooths if isinstance(term.options, SplineOptions)]
+    splines = [term for term in smooths if type(term.options) is SplineOptions]
     overlapping = [term for term in splines if len(term.keys) > 1]
     return tuple(_beside(t, splines, codings, columns) if t in overlapping else t for t in smooths)
 

@@ -83,16 +83,16 @@ class Recipe:
         return NewRows(table, complete, {k: c.take(complete, axis=-1) for k, c in columns.items()})
 
     def _column(self, key: str, table: Table, column: Callable[[Any], Any]) -> Array:
-        expression = self.expressions[key]
+        expression, is_group = self.expressions[key], self.codings[key].is_open
         absent = [name for name in expression.columns if name not in table]
         stands_in = key in table and not expression.is_column
         if absent and not stands_in:
             raise ValueError(f"the new data have no column {absent[0]!r}")
         try:
             if absent:
-                values = read(table[key], key, table)
+                values = read(table[key], key, table, is_group)
             else:
-                values = evaluate(expression, column, table)
+                values = evaluate(expression, column, table, as_labels=is_group)
                 check_new_data(expression, column, table, values)
         except ValueError:
             raise

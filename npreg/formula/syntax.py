@@ -11,14 +11,19 @@ from typing import Any, NamedTuple
 from patsy import ModelDesc, Origin, PatsyError
 
 from npreg.formula.names import parse_expression
-from npreg.terms import constructors
+from npreg.terms import constructors, random_constructors
 
 CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "s": constructors.s,
     "te": constructors.te,
     "lo": constructors.lo,
     "kern": constructors.kern,
+    "re": random_constructors.re,
+    "fs": random_constructors.fs,
 }
+
+#: For the random effects: which argument holds the groups, how many there may be, and the usage.
+_GROUPED = {"re": (0, (1, 2), "re(g), or re(g, x) for a slope"), "fs": (1, (2,), "fs(x, g)")}
 
 _R_OPTIONS = {
     "k": "write K=",
@@ -44,14 +49,21 @@ class FormulaError(PatsyError, ValueError):
 
 class SmoothCall(NamedTuple):
     function: str
-    predictors: tuple[str, ...]
-    options: dict[str, str]  # the text of each, by= included
+    arguments: tuple[str, ...]
+    options: dict[str, str]  # the text of each, by= and within= included
     origin: Origin
     label: str = ""
+    groups: tuple[str, ...] = ()  # the keys of a random effect's labels, the outer one first
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        place = _GROUPED[self.function][0] if self.groups else None
+        return tuple(key for i, key in enumerate(self.arguments) if i != place)
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return self.predictors + ((self.options["by"],) if "by" in self.options else ())
+        by = (self.options["by"],) if "by" in self.options else ()
+        return self.predictors + by + self.groups
 
 
 class Syntax(NamedTuple):
@@ -73,6 +85,7 @@ def _parse(formula: str) -> Syntax:
     whole = Origin(formula, 0, len(formula))
     if re.search(r"(^|[^\w'\"])lambda\s*=", formula):
         raise FormulaError("lambda is a keyword in Python: write lam=", whole)
+    _refuse_bars(formula)
     try:
         description = ModelDesc.from_formula(formula)
     except (SyntaxError, AssertionError, StopIteration) as error:
@@ -98,17 +111,42 @@ def _parse(formula: str) -> Syntax:
             if len(term.factors) > 1:
                 raise FormulaError(
                     "a smooth term cannot enter an interaction: write s(x, by=g) for a curve in "
-                    "each group, or te(x, z) for a surface",
+                    "each group, te(x, z) for a surface, or re(g, x) for a random slope",
                     factor.origin,
                 )
             smooths.append(_smooth_call(tree, factor.origin))
-            origins = dict.fromkeys(smooths[-1].keys, factor.origin) | origins
+            keys = smooths[-1].keys[: -len(smooths[-1].groups) or None]
+            origins = dict.fromkeys(keys, factor.origin) | origins
             break
         else:
             parametric.append(tuple(factor.code for factor in term.factors))
     if not parametric and not smooths:
         raise FormulaError("the formula has no terms", whole)
+    # A column that also serves elsewhere is read a second time, as labels, under another key.
+    smooths = [
+        call._replace(groups=tuple(f"({key})" if key in origins else key for key in call.groups))
+        for call in smooths
+    ]
+    origins |= {key: call.origin for call in smooths for key in call.groups}
     return Syntax(response.code, parametric, _labelled(smooths), origins)
+
+
+def _refuse_bars(formula: str) -> None:
+    """lme4's (1 + x | g), which patsy would read as 1 and the bitwise or of x and g."""
+    hidden = re.sub(r""""[^"]*"|'[^']*'""", lambda found: "_" * len(found[0]), formula)
+    for found in re.finditer(r"[~+]\s*(\(([^()|]*)\|\|?([^()|]*)\))\s*(?=$|[+-])", hidden):
+        effects, groups = (re.findall(r"-?\s*[\w.]+", part) for part in found.group(2, 3))
+        effects, groups = ([name.replace(" ", "") for name in own] for own in (effects, groups))
+        slopes = [f", {name}" for name in effects if name not in ("0", "1", "-1")]
+        parts = [""] * {"0", "-1"}.isdisjoint(effects) + slopes
+        nests = [(g, f", within={groups[i - 1]}" * bool(i)) for i, g in enumerate(groups)]
+        nests = nests[-1:] if ":" in found[3] else nests
+        spelling = " + ".join(f"re({g}{part}{within})" for g, within in nests for part in parts)
+        apart = ", whose effects are independent" * (len(parts) > 1)
+        raise FormulaError(
+            f"a random effect is written {spelling or 're(g)'}{apart}",
+            Origin(formula, *found.span(1)),
+        )
 
 
 def _tree(factor: Any) -> ast.expr:
@@ -151,10 +189,14 @@ def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
     function = str(_smooth_name(call))
     known = _option_names(function)
     for keyword in call.keywords:
+        if keyword.arg == "bs" and (kind := getattr(keyword.value, "value", None)) in _GROUPED:
+            spelling = f"{kind}({', '.join(map(ast.unparse, call.args))})"
+            raise FormulaError(f"{function}() has no option bs=; write {spelling}", origin)
         if keyword.arg not in known:
             close = difflib.get_close_matches(keyword.arg or "", known, 1)
             hint = f"did you mean {close[0]}=?" if close else f"it takes {', '.join(known)}"
-            hint = _R_OPTIONS.get(keyword.arg or "", hint)
+            if function not in _GROUPED or keyword.arg in ("k", "sp"):
+                hint = _R_OPTIONS.get(keyword.arg or "", hint)
             raise FormulaError(f"{function}() has no option {keyword.arg}=; {hint}", origin)
     predictors = tuple(map(ast.unparse, call.args))
     if any(isinstance(argument, ast.Constant | ast.Starred) for argument in call.args):
@@ -170,9 +212,16 @@ def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
     for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
         _check_expression(argument, origin)
     options = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
-    if options.get("by") == "None":
-        del options["by"]
-    return SmoothCall(function, predictors, options, origin)
+    options = {
+        k: text for k, text in options.items() if text != "None" or k not in ("by", "within")
+    }
+    if function not in _GROUPED:
+        return SmoothCall(function, predictors, options, origin)
+    place, counts, usage = _GROUPED[function]
+    if len(predictors) not in counts or options.get("within") in predictors:
+        raise FormulaError(f"write {usage}; within=h nests g in h", origin)
+    outer = (options["within"],) if "within" in options else ()
+    return SmoothCall(function, predictors, options, origin, groups=(*outer, predictors[place]))
 
 
 def _labelled(calls: list[SmoothCall]) -> list[SmoothCall]:
@@ -180,7 +229,7 @@ def _labelled(calls: list[SmoothCall]) -> list[SmoothCall]:
 
     def label(call: SmoothCall, shown: set[str]) -> str:
         options = [f"{name}={text}" for name, text in call.options.items() if name in shown]
-        return f"{call.function}({', '.join([*call.predictors, *options])})"
+        return f"{call.function}({', '.join([*call.arguments, *options])})"
 
     labelled = []
     for call in calls:

@@ -52,9 +52,10 @@ def evaluate(
     table: Table,
     rows: Array | None = None,
     learn: bool = False,
+    as_labels: bool = False,
 ) -> Values:
     if expression.is_column:
-        return read(column(expression.columns[0]), expression.code, table)
+        return read(column(expression.columns[0]), expression.code, table, as_labels)
     try:
         with np.errstate(all="ignore"):
             result = expression.evaluate(column, table.index, rows, learn)
@@ -62,7 +63,7 @@ def evaluate(
         for name in expression.columns:
             as_numbers(read(column(name), str(name), table), str(name), table)
         raise
-    values = read(result, expression.code, table)
+    values = read(result, expression.code, table, as_labels)
     if values.is_boolean and not any(word in expression.code for word in ("na(", "nan(", "null(")):
         # NaN > 3 is False to numpy, but the row is missing.
         for name in expression.columns:
@@ -70,8 +71,10 @@ def evaluate(
     return values
 
 
-def read(result: Any, name: str, table: Table) -> Values:
+def read(result: Any, name: str, table: Table, as_labels: bool = False) -> Values:
     """A copy of the result, so that later changes to the data cannot reach the fit."""
+    if as_labels and not isinstance(result, Factor):
+        result = Factor(result)
     if isinstance(result, Factor):
         return _categories(_series(result.data, name, table), name, result)
     if getattr(result, "ndim", 1) == 2:
@@ -148,16 +151,6 @@ def as_numbers(values: Values, name: str, table: Table) -> Values:
     if values.factor is not None:
         raise ValueError(f"{name} is a factor, where numbers are needed; for groups, use by=")
     raise _text_error(values, name, table)
-
-
-def refuse_categorical(values: Values, name: str) -> None:
-    """Levels may look like numbers, as identifiers do, with no distance between them."""
-    if values.kind == "category" and not (values.is_text or values.is_boolean or values.factor):
-        raise ValueError(
-            f"{name} is categorical, and a smooth needs numbers or times. For an effect of each "
-            f"level write C({name}), and for a curve in each, by=. If its levels are measurements, "
-            "convert it first, as with .astype(float)"
-        )
 
 
 def check_is_not_misread(values: Values, name: str, table: Table) -> None:

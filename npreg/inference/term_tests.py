@@ -40,7 +40,7 @@ def term_tests(statistics: Statistics) -> dict[str, Test]:
     plain = without_robustness(statistics) if problem.locals else statistics
     for term, as_written in zip(problem.locals, written.locals):
         tests[term.label] = _local_test(plain, term, [term.label] * as_written.options.is_selected)
-    return {label: tests[label] for term in problem.smooths for label in term.curves}
+    return {label: tests[label] for t in problem.smooths if not t.groups for label in t.curves}
 
 
 def _local_test(statistics: Statistics, term: Smooth[Any], selected: list[str]) -> Test:

@@ -41,6 +41,7 @@ class BandedSolver(Solver):
         (self.block,), space = blocks, blocks[0].space
         super().__init__(blocks, 0.0 if space.constant is None else centre)
         self.size, self.reach, self.slots = len(space.null_space), reach, slots + reach
+        self.entries = 16 * self.size
         self.is_split = has_intercept and space.constant is not None
         depth = max(len(root.values) for root in space.roots)
         self.width = max(self.slots, depth)

@@ -9,6 +9,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.linalg.grouped import Arrow, LowRank
 from npreg.linalg.rows import Rows
 from npreg.parallel import chunks, progress
 
@@ -34,7 +35,7 @@ class Band:
         return product
 
 
-Matrix: TypeAlias = Array | Band
+Matrix: TypeAlias = Array | Band | Arrow | LowRank
 
 
 class Covariance:
@@ -55,8 +56,9 @@ class Covariance:
     @cached_property
     def _strided(self) -> tuple[Array, int]:
         """Entry (a, b) stands at ``a * stride + b``."""
-        if not isinstance(self.entries, Band):
+        if isinstance(self.entries, np.ndarray):
             return self.entries.ravel(), len(self.entries)
+        assert isinstance(self.entries, Band)
         size, width = self.entries.upper.shape
         both = np.zeros((size, 2 * width - 1))
         for k, diagonal in enumerate(self.entries.upper.T):
@@ -65,6 +67,8 @@ class Covariance:
 
     def of_rows(self, rows: Rows, other: Rows | None = None) -> Array:
         """The variance of each row's combination, or its covariance with the other's."""
+        if isinstance(self.entries, LowRank):
+            return self.entries.of_rows(rows, other or rows)
         return rows.bilinear(*self._strided, other or rows)
 
 

@@ -22,6 +22,9 @@ from npreg.linalg.spaces import Block
 #: How far, in log lambda, a search reaches past the first and the last effect of a penalty.
 ROUGH_MARGIN, STIFF_MARGIN = 9.0, 15.0
 
+#: A random effect's variance may be far larger than the noise's: its search reaches this far.
+_RANDOM_MARGIN = 20.0
+
 #: A column with less than this share of the largest column's information has, in effect, no data.
 _UNSEEN = 1e-6
 
@@ -108,6 +111,7 @@ class Solver(ABC):
 
     #: What a search holds while it calls the solver many times.
     threads: Any = nullcontext()
+    entries: int  # of a summary
 
     def __init__(self, blocks: Sequence[Block], centre: float) -> None:
         self.blocks, self.centre = blocks, centre
@@ -139,15 +143,17 @@ class System(ABC):
     ) -> None:
         self.gram, self.moment, self.total = gram, moment, total
         first, last = np.full((2, len(solver.lambdas)), [[np.inf], [0.0]])
-        diagonal = gram.diagonal()
+        diagonal, self.is_random = gram.diagonal(), np.zeros(len(first), bool)
         for block in solver.blocks:
             own, space = diagonal[block.place], block.space
             for name, hardest, softest in zip(block.lambdas, space.hardest, space.softest):
                 j, seen = solver.lambdas.index(name), own[own >= _UNSEEN * own.max()]
+                self.is_random[j] = block.copies > 1
                 first[j] = min(first[j], (seen.sum() or 1.0) / len(seen) / hardest)
                 last[j] = max(last[j], (own.sum() or 1.0) / len(own) / softest)
         #: Log lambdas from no smoothing to none but the null space, in the units of the data.
-        self.low, self.high = np.log(first) - ROUGH_MARGIN, np.log(last) + STIFF_MARGIN
+        self.low = np.log(first) - np.where(self.is_random, _RANDOM_MARGIN, ROUGH_MARGIN)
+        self.high = np.log(last) + STIFF_MARGIN
         if solver.vanishing is None:
             solver.vanishing = vanishing * first
         self._least = solver.vanishing

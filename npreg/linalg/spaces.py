@@ -47,6 +47,7 @@ class Space:
     margins: tuple[Space, ...] = ()  # of a tensor product, whose penalties are theirs in turn
     #: From the sums of the basis functions over the rows, to a matrix C for which C b = 0.
     constraints: Callable[[Array], Array] | None = None
+    diagonalised: Eigenbasis | None = None  # if the term knows it already
 
     @cached_property
     def hardest(self) -> list[float]:
@@ -55,6 +56,8 @@ class Space:
 
     @cached_property
     def free_eigenbasis(self) -> Eigenbasis:
+        if self.diagonalised is not None:
+            return self.diagonalised
         if not self.roots:
             return Eigenbasis.diagonal(self.null_space, np.empty((0, self.null_space.shape[1])))
         if not self.margins:
@@ -106,3 +109,15 @@ class Block(NamedTuple):
     place: slice
     space: Space  # the levels of a by= factor have the same one, and are centred alike
     lambdas: tuple[str, ...] = ()  # one for each root
+    copies: int = 1  # of the space, side by side. With a penalty, they are random effects
+    kept: Array | None = None  # the columns that a treatment coding fits, in its order
+
+    def repeated(self, basis: Eigenbasis) -> Eigenbasis:
+        """From the eigenbasis of one copy."""
+        if self.copies == 1:
+            return basis
+        vectors = np.kron(np.eye(self.copies), basis.vectors)
+        diagonals, kept = np.tile(basis.diagonals, self.copies), self.kept
+        if kept is not None:
+            vectors, diagonals = vectors[:, kept], diagonals[:, kept]
+        return Eigenbasis.diagonal(vectors, diagonals)

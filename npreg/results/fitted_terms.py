@@ -7,22 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.arrays import Array
+from npreg.arrays import Array, Columns
 from npreg.linalg.rows import Rows
 from npreg.results.labelled import LabelledFit
-from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.options import LocalOptions, RandomOptions, Smooth, SplineOptions
 from npreg.terms.query import VALUE, Query
+from npreg.terms.random import RandomTerm
 from npreg.terms.spline import SplineTerm
 
 
 def fitted_terms(fit: LabelledFit) -> dict[str, Any]:
+    kinds = {SplineOptions: FittedSpline, RandomOptions: FittedRandom, LocalOptions: FittedLocal}
     return {
-        label: (FittedSpline if isinstance(term.options, SplineOptions) else FittedLocal)(
-            fit, term, label
-        )
+        label: kinds[type(term.options)](fit, term, label)
         for term in fit.statistics.problem.smooths
         for label in term.curves
     }
+
+
+def _one_or_each(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
 
 
 class FittedTerm:
@@ -103,29 +107,26 @@ class FittedSpline(FittedTerm):
         self._block = self._smoother.block
         self._curve = SplineTerm(Smooth(term.label, term.with_options(by=None).options))
 
-    def _one_or_each(self, values: list[Any]) -> Any:
-        return values[0] if len(values) == 1 else tuple(values)
-
     @property
     def K(self) -> Any:
         """The number of basis functions; for ``te``, of each margin."""
-        return self._one_or_each([basis.size for basis in self._curve.bases])
+        return _one_or_each([basis.size for basis in self._curve.bases])
 
     @property
     def knots(self) -> Any:
         """Where the polynomial pieces meet; for ``te``, on each margin."""
         codings = [self._fit.frame.recipe.codings[k] for k in self._term.options.predictors]
-        return self._one_or_each([c.decode(b.knots) for c, b in zip(codings, self._curve.bases)])
+        return _one_or_each([c.decode(b.knots) for c, b in zip(codings, self._curve.bases)])
 
     @property
     def period(self) -> Any:
         """Of a cyclic curve, in the predictor's units (days, for times); otherwise None."""
-        return self._one_or_each(list(self._term.options.period))
+        return _one_or_each(list(self._term.options.period))
 
     @property
     def lam(self) -> Any:
         """The smoothing parameter; for ``te``, of each margin."""
-        return self._one_or_each([s.held for s in self._term.settings() if s.curve == self.label])
+        return _one_or_each([s.held for s in self._term.settings() if s.curve == self.label])
 
     @property
     def coefficients(self) -> Array:
@@ -142,13 +143,13 @@ class FittedSpline(FittedTerm):
     def penalty_matrix(self) -> Any:
         """The sparse Q for which b'Qb is the roughness; for ``te``, of each margin."""
         roots = [root.to_sparse(self._curve.size) for root in self._curve.space.roots]
-        return self._one_or_each([(root.T @ root).tocsr() for root in roots])
+        return _one_or_each([(root.T @ root).tocsr() for root in roots])
 
     @property
     def penalty(self) -> Any:
         """The roughness b'Qb; for ``te``, of each margin."""
         slopes = (root.times(self.coefficients) for root in self._curve.space.roots)
-        return self._one_or_each([float((values**2).sum()) for values in slopes])
+        return _one_or_each([float((values**2).sum()) for values in slopes])
 
     @property
     def cholesky_factor(self) -> Any:
@@ -159,6 +160,92 @@ class FittedSpline(FittedTerm):
             raise ValueError("only a lone, non-cyclic s() has a banded factor")
         diagonals = [line[: len(band) - k] for k, line in enumerate(band.T)]
         return sparse.csr_array(sparse.diags(diagonals, list(range(len(diagonals)))))
+
+
+class FittedRandom(FittedTerm):
+    """An ``re`` or ``fs`` term, from ``results.smooths[label]``.
+
+    Attributes
+    ----------
+    groups : list of str
+        The columns that name its levels, the outer one first.
+    is_curve : bool
+        Whether it is an ``fs`` term.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> fit = npreg.smooth("Temp ~ re(Month)", npreg.datasets.load("airquality")).fit()
+    >>> fit.smooths["re(Month)"].levels.tolist()
+    [5, 6, 7, 8, 9]
+    """
+
+    def __init__(self, fit: LabelledFit, term: Smooth[Any], label: str) -> None:
+        super().__init__(fit, term, label)
+        assert self._smoother.block is not None
+        self._block, self._random = self._smoother.block, RandomTerm(term)
+        self.groups = list(map(fit.frame.recipe.display_name, term.groups))
+        self.is_curve = term.options.is_curve
+
+    @property
+    def _codes(self) -> Columns:
+        """Of each level's labels."""
+        options = self._term.options
+        if options.cells is None:
+            return {options.groups[0]: np.arange(options.count)}
+        return dict(zip(options.groups, np.divmod(options.cells, options.counts[1] + 1)))
+
+    @property
+    def levels(self) -> pd.Index:
+        """Their labels; pairs of them, if the term is nested."""
+        labels = self._fit.decoded(self._codes, self._term.groups).infer_objects()
+        return labels.set_index(self.groups).index
+
+    @property
+    def K(self) -> int:
+        """The number of coefficients of each level."""
+        return self._random.width
+
+    @property
+    def lam(self) -> Any:
+        """The noise's variance over the effects'; for ``fs``, of the level, slope and bending."""
+        return _one_or_each([setting.held for setting in self._term.settings()])
+
+    @property
+    def coefficients(self) -> Array:
+        """A row for each level."""
+        place = self._block.design.blocks[self.label].place
+        return self._block.coefficients[place].reshape(-1, self.K)[:-1].copy()
+
+    @property
+    def penalty(self) -> Any:
+        """The sum of the squared effects; for ``fs``, of the levels, slopes and bending."""
+        roots = (root.to_dense(self.K) for root in self._random.space.roots)
+        return _one_or_each([float(((self.coefficients @ root.T) ** 2).sum()) for root in roots])
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """By level, the `effect` and its `se`; for ``fs``, those of each curve's mean."""
+        (level, *_), start = (
+            self._random.space.roots,
+            self._block.design.blocks[self.label].place.start,
+        )
+        count, statistics = self._term.options.count, self._fit.statistics
+        rows = level.take(np.zeros(count, np.intp)).shifted(start + self.K * np.arange(count))
+        # A level's own effect has no replicate that a sandwich could use, so the se is the model's.
+        variances = statistics.scale * self._block.solution.posterior.of_rows(rows)
+        table = {"effect": rows.times(self._block.coefficients), "se": np.sqrt(variances)}
+        return pd.DataFrame(table, self.levels)
+
+    def grid(self, count: int = 200) -> pd.DataFrame:
+        """New data with `count` rows for each level, which span that level's own rows."""
+        rows, keys = self._fit.statistics.rows.whole.columns, self._term.options.predictors
+        columns = {key: codes.repeat(count) for key, codes in self._codes.items()}
+        for key in keys:
+            ends = pd.Series(rows[key]).groupby(self._random.level_at(rows)).agg(["min", "max"])
+            ends = ends.reindex(range(self._term.options.count)).fillna(rows[key].mean())
+            columns[key] = np.linspace(ends["min"], ends["max"], count).T.ravel()
+        return self._fit.decoded(columns, columns)
 
 
 class FittedLocal(FittedTerm):

@@ -15,6 +15,7 @@ from npreg.inference.coefficients import Coefficients
 from npreg.inference.functionals import without_leading_bias
 from npreg.inference.statistics import Statistics
 from npreg.inference.term_tests import term_tests
+from npreg.inference.variances import RestrictedLikelihood
 from npreg.results.notes import Diagnosis
 
 
@@ -39,8 +40,26 @@ class LabelledFit:
 
     @cached_property
     def term_tests(self) -> dict[str, tuple[float, ...]]:
-        curves = self.statistics.smoother.curves
-        return {k: (curves[k].edf, *test) for k, test in term_tests(self.statistics).items()}
+        curves, problem = self.statistics.smoother.curves, self.statistics.problem
+        tests = term_tests(self.statistics) | {
+            t.label: self.restricted.test(t) for t in problem.randoms
+        }
+        return {k: (curves[k].edf, *tests[k]) for term in problem.smooths for k in term.curves}
+
+    @cached_property
+    def restricted(self) -> RestrictedLikelihood:
+        return RestrictedLikelihood(self.statistics)
+
+    @cached_property
+    def _intervals(self) -> dict[float, dict[str, tuple[float, float]]]:
+        return {}
+
+    def variance_intervals(self, alpha: float) -> dict[str, tuple[float, float]]:
+        if alpha not in self._intervals:
+            self.statistics.critical(alpha)  # which checks it
+            terms = (term for term in self.statistics.problem.randoms if not term.options.is_curve)
+            self._intervals[alpha] = {t.label: self.restricted.interval(t, alpha) for t in terms}
+        return self._intervals[alpha]
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -70,9 +89,9 @@ class LabelledFit:
     def decoded(self, columns: Columns, keys: Any, index: Any = None) -> pd.DataFrame:
         """The user's own kinds of values."""
         recipe = self.frame.recipe
-        values = {
-            recipe.display_name(key): recipe.codings[key].decode(columns[key])
-            for key in keys
-            if columns[key].ndim == 1
-        }
+        values: dict[str, Any] = {}
+        for key in (key for key in keys if columns[key].ndim == 1):
+            # A column that is both a predictor and a random effect's labels shows as the former.
+            if (name := recipe.display_name(key)) not in values or not recipe.codings[key].is_open:
+                values[name] = recipe.codings[key].decode(columns[key])
         return pd.DataFrame(values, index=index, copy=False)

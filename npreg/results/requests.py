@@ -110,6 +110,7 @@ def request(
         from_zero=not centred and any(t.label == term for t in frame.parametric.terms),
     )
     smooths = [smooth for smooth in frame.smooths if query.concerns(smooth.label)]
+    smooths = [s for s in smooths if not s.groups or s.options.is_curve]
     for smooth in smooths:
         _check_degree(smooth, derivatives)
     if rows is None:

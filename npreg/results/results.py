@@ -12,8 +12,9 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.checks import Check
+from npreg.inference.variances import standard_deviation
 from npreg.results import answers
-from npreg.results.fitted_terms import FittedSpline, fitted_terms
+from npreg.results.fitted_terms import FittedLocal, fitted_terms
 from npreg.results.influence import Influence
 from npreg.results.labelled import LabelledFit
 from npreg.results.prediction import Prediction
@@ -345,9 +346,9 @@ class SmoothResults:
         return fitted_terms(self._fit)
 
     def _by_lambda(self, name: str) -> pd.Series:
-        curves = (term for term in self.smooths.values() if isinstance(term, FittedSpline))
+        curves = (term for term in self.smooths.values() if not isinstance(term, FittedLocal))
         values = [value for curve in curves for value in np.atleast_1d(getattr(curve, name))]
-        labels = [label for term in self._problem.splines for label in term.parameter_labels()]
+        labels = [label for term in self._problem.penalised for label in term.parameter_labels()]
         return pd.Series(values, index=labels, dtype=float, name=name)
 
     @property
@@ -399,6 +400,42 @@ class SmoothResults:
             tables.append(pd.DataFrame({t.parameter: t.values, **dict(zip(last, columns))}))
         table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=last)
         return table[[name for name in table if name not in last] + last]
+
+    # Random effects
+
+    @property
+    def variance_components(self) -> pd.Series:
+        """The standard deviation of the effects of each ``re`` term, on the scale of the linear
+        predictor. That of the noise is the root of `scale`."""
+        terms = (term for term in self._problem.randoms if not term.options.is_curve)
+        deviations = {term.label: standard_deviation(self._statistics, term) for term in terms}
+        return pd.Series(deviations, dtype=float, name="sd")
+
+    def variance_components_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals for `variance_components` from the profile of REML, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the coverage.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Temp ~ Wind + re(Month)", npreg.datasets.load("airquality")).fit()
+        >>> fit.variance_components_conf_int().loc["re(Month)"].round(1).tolist()
+        [3.7, 16.4]
+        """
+        return pd.DataFrame.from_dict(self._fit.variance_intervals(alpha), "index", float, [0, 1])
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each ``re`` and ``fs`` term, a frame of `effect` and `se` by level.
+
+        The `se` is that of the prediction's error, so it counts the other coefficients' too. For
+        ``fs`` the effect is the mean of the level's curve; `partial_values` gives the curves.
+        """
+        return {term.label: self.smooths[term.label].effects for term in self._problem.randoms}
 
     # Predictions
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from npreg.data.series import Timeline
 from npreg.data.source import InMemory, NoRows, RowSource, Survey
 from npreg.fitting.backfitting.additive import Additive, BackfitSmoother
 from npreg.fitting.estimate import Fit, Report, fitter_for, settled
-from npreg.fitting.penalised import design_and_solver
+from npreg.fitting.penalised import design_and_solver, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.search import Choice, Trace
@@ -32,10 +33,10 @@ from npreg.likelihoods.likelihood import Likelihood
 from npreg.likelihoods.registry import BY_KEY
 from npreg.linalg.banded import banded_posterior
 from npreg.linalg.covariance import Band, Covariance, Matrix
-from npreg.linalg.solver import Freedom, Solution
-from npreg.terms.options import LocalOptions, Smooth, SplineOptions
+from npreg.linalg.grouped import Arrow, Layout, LowRank
+from npreg.linalg.solver import Freedom, Solution, Solver
+from npreg.terms.options import LocalOptions, RandomOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart, ParametricTerm
-from npreg.terms.spline import SplineTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +55,12 @@ class StoredSolution:
 
 
 _FIELDS = {
-    Coding: "kind levels origin zone is_calendar is_ordered",
+    Coding: "kind levels origin zone is_calendar is_ordered is_open",
     ParametricTerm: "label names factors level_counts numerics coding centres",
     Smooth: "label levels written has_reference main_effects by_origin",
     SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
+    RandomOptions: "predictors K degree p knots period lam df select log_lam by "
+    "groups counts cells",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize",
     Report: "criterion converged search_converged separated rough distinct_rows "
     "requantiled separated_levels",
@@ -67,10 +70,13 @@ _FIELDS = {
     Frame: "index rows_given positions columns y weights offset modelled_level "
     "log_exposure frequencies",
     Survey: "rows observations weight mean mean_offset has_offset y_bounds bounds",
+    Arrow: "blocks cross corner positions",
+    LowRank: "blocks left right positions",
     Working: "weights response",
     StoredSolution: "coefficients band_factor edf reference_df curves means dropped "
     "aliased concurvity",
 }
+_OPTIONS: dict[str, Any] = {"spline": SplineOptions, "random": RandomOptions, "local": LocalOptions}
 _LINK_PARAMETERS = {"Power": "power", "NegativeBinomial": "alpha"}
 _FAMILY_PARAMETERS = {"NegativeBinomial": "alpha", "Tweedie": "var_power eql"}
 
@@ -93,8 +99,7 @@ def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dic
         "likelihoods": [_likelihood(problem.likelihood) for problem in (fit.written, held)],
         "traces": list(map(_record, traces)),
         "report": _record(fit.report),
-        "solution": block
-        and _solution(block.solution) | {"reach": getattr(block.solver, "reach", None)},
+        "solution": block and _solution(block.solution) | _shape(block.solver),
     }
     if not data:
         survey = held.rows.survey
@@ -108,6 +113,11 @@ def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dic
     if isinstance(smoother, BackfitSmoother):
         plain["backfit"] = smoother.parts, smoother.converged
     return plain
+
+
+def _shape(solver: Solver) -> dict[str, Any]:
+    layout = getattr(solver, "layout", None)
+    return {"reach": getattr(solver, "reach", None), "layout": layout and tuple(layout)}
 
 
 def _emptied(frame: Frame) -> Frame:
@@ -146,8 +156,9 @@ def held_choice(held: Problem) -> Choice:
 
 def stored_smoother(plain: dict[str, Any], held: Problem) -> Smoother:
     if not held.locals:
-        splines = list(map(SplineTerm, held.splines))
-        design, solver = design_and_solver(held, splines, plain["solution"]["reach"])
+        terms, shape = list(map(penalised_term, held.penalised)), plain["solution"]
+        layout = shape.get("layout") and Layout(*shape["layout"])
+        design, solver = design_and_solver(held, terms, shape["reach"], lambda *_: layout)
         return PenalisedSmoother(held, design, _read_solution(plain["solution"]), None, solver)  # type: ignore[arg-type]
     fitter, working = fitter_for(held), Working(**plain["working"])
     if not isinstance(fitter, Additive):
@@ -162,11 +173,19 @@ def stored_smoother(plain: dict[str, Any], held: Problem) -> Smoother:
 
 
 def plain_matrix(matrix: Matrix | None) -> Any:
+    if isinstance(matrix, Arrow | LowRank):
+        record = _record(matrix)
+        is_root = isinstance(matrix, LowRank) and matrix.left is matrix.right
+        return record | {"right": None} if is_root else record
     return {"band": matrix.upper} if isinstance(matrix, Band) else matrix
 
 
 def read_matrix(plain: Any) -> Any:
-    return Band(plain["band"]) if isinstance(plain, dict) else plain
+    if not isinstance(plain, dict):
+        return plain
+    if "left" in plain:
+        return LowRank(**plain | {"right": plain["left" if plain["right"] is None else "right"]})
+    return Band(plain["band"]) if "band" in plain else Arrow(**plain)
 
 
 def _solution(solution: Solution) -> dict[str, Any]:
@@ -177,20 +196,21 @@ def _solution(solution: Solution) -> dict[str, Any]:
 def _read_solution(plain: dict[str, Any]) -> StoredSolution:
     record, entries = {k: plain[k] for k in _FIELDS[StoredSolution].split()}, plain["posterior"]
     record["curves"] = {label: Freedom(*freedom) for label, freedom in plain["curves"].items()}
-    posterior = Covariance(lambda: entries)
+    posterior = Covariance(partial(read_matrix, entries))
     if plain["band_factor"] is not None:
         posterior = banded_posterior(entries["band"], plain["band_factor"])
     return StoredSolution(gram=read_matrix(plain["gram"]), posterior=posterior, **record)
 
 
 def _smooth(term: Smooth[Any]) -> dict[str, Any]:
-    kind = "spline" if isinstance(term.options, SplineOptions) else "local"
+    kind = next(name for name, kind in _OPTIONS.items() if type(term.options) is kind)
     return _record(term) | {kind: _record(term.options)}
 
 
 def _read_smooths(records: list[dict[str, Any]]) -> tuple[Smooth[Any], ...]:
-    def read(spline: Any = None, local: Any = None, **record: Any) -> Smooth[Any]:
-        options: Any = SplineOptions(**spline) if spline else LocalOptions(**local)
+    def read(**record: Any) -> Smooth[Any]:
+        (kind,) = record.keys() & _OPTIONS.keys()
+        options = _OPTIONS[kind](**record.pop(kind))
         return Smooth(options=options, **record)
 
     return tuple(read(**record) for record in records)

@@ -39,11 +39,11 @@ def sizes(options: SplineOptions) -> list[int]:
 
 
 def place_knots(
-    smooth: Smooth[SplineOptions], rows: RowSource, values: list[Array] | None = None
-) -> Smooth[SplineOptions]:
+    smooth: Smooth[Any], rows: RowSource, values: list[Array] | None = None
+) -> Smooth[Any]:
     """The term with arrays in place of its rules for the knots. `values` are its distinct ones."""
     options = smooth.options
-    needs_values = max(options.p) > 2 or any(
+    needs_values = max(options.p, default=0) > 2 or any(
         isinstance(k, str) and k != "uniform" for k in options.knots
     )
     values = values or (distinct_values(smooth, rows) if needs_values else None)
@@ -66,7 +66,7 @@ def _check_spread(
         )
 
 
-def distinct_values(smooth: Smooth[SplineOptions], rows: RowSource) -> list[Array]:
+def distinct_values(smooth: Smooth[Any], rows: RowSource) -> list[Array]:
     """Of each predictor, in order, and within one period if it has one. Near ties count once."""
     found = []
     for margin in range(len(smooth.options.K)):

@@ -23,6 +23,8 @@ from npreg.terms.query import PartialDerivative, Query
 
 
 class LocalTerm:
+    grouping = None
+
     def __init__(self, smooth: Smooth[LocalOptions], source: RowSource) -> None:
         rows, bounds = source.whole, [source.survey.bounds[key] for key in smooth.keys]
         self.smooth, self.label, self.options = smooth, smooth.label, smooth.options

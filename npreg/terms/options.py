@@ -35,6 +35,24 @@ class SplineOptions:
 
 
 @dataclass(frozen=True, eq=False)
+class RandomOptions(SplineOptions):
+    """Of fs; or of re, which has no basis, and so no entries in `K`, `degree`, `p` or `knots`."""
+
+    groups: tuple[str, ...] = ()  # the outer one first, if they are nested
+    counts: tuple[int, ...] = ()  # of the labels of each
+    cells: Array | None = None  # the pairs of labels that occur, if they are nested
+
+    @property
+    def is_curve(self) -> bool:
+        return bool(self.K)
+
+    @property
+    def count(self) -> int:
+        """Of the levels."""
+        return self.counts[0] if self.cells is None else len(self.cells)
+
+
+@dataclass(frozen=True, eq=False)
 class LocalOptions:
     predictors: tuple[str, ...]
     nearest: bool  # lo, as opposed to kern
@@ -81,7 +99,7 @@ class Setting(NamedTuple):
 _FIXING = frozenset({"K", "knots", "lam", "df"})
 _TEXTBOOK = _FIXING | {"degree", "p", "log_lam"}
 
-Options = TypeVar("Options", SplineOptions, LocalOptions)
+Options = TypeVar("Options", SplineOptions, RandomOptions, LocalOptions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +143,12 @@ class Smooth(Generic[Options]):
     @property
     def keys(self) -> tuple[str, ...]:
         by = self.options.by
-        return self.options.predictors + (() if by is None else (by,))
+        return self.options.predictors + (() if by is None else (by,)) + self.groups
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Empty, unless it is a random effect."""
+        return getattr(self.options, "groups", ())
 
     @cached_property
     def curves(self) -> dict[str, int | None]:
@@ -137,7 +160,9 @@ class Smooth(Generic[Options]):
     def parameter_labels(self) -> list[str]:
         """A name for each of the term's smoothing parameters."""
         options = self.options
-        if len(options.predictors) == 1 or (isinstance(options, LocalOptions) and options.nearest):
+        if isinstance(options, RandomOptions) and options.is_curve:
+            return [f"{self.label}[{part}]" for part in ("level", "slope", "bend")]
+        if len(options.predictors) <= 1 or (isinstance(options, LocalOptions) and options.nearest):
             return list(self.curves)
         return [f"{curve}[{name}]" for curve in self.curves for name in options.predictors]
 

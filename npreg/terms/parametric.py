@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npreg.arrays import Array
+from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
 from npreg.linalg.rows import Rows
 from npreg.linalg.spaces import Block, Space
 from npreg.terms.query import PartialDerivative, Query
+from npreg.terms.term import Grouping
 
 #: What a pseudo-inverse leaves in place of a zero, relative to its other entries.
 _NO_SHARE = 1e-13
@@ -35,7 +36,7 @@ class ParametricTerm:
 
     @property
     def size(self) -> int:
-        return len(self.coding)
+        return self.coding.shape[0]
 
     @property
     def slots(self) -> int:
@@ -57,15 +58,36 @@ class ParametricTerm:
             elif factor is not None:
                 values, factor = row_products(values, factor), None
         rows = Rows.dense(values if factor is None else values * factor)
-        if not self.factors:
-            return rows
-        cell = query.columns[self.factors[0]]
+        return rows.shifted(self._cell_at(query.columns) * len(values)) if self.factors else rows
+
+    def _cell_at(self, columns: Columns) -> Array:
+        cell = columns[self.factors[0]]
         for key, count in zip(self.factors[1:], self.level_counts[1:]):
-            cell = cell * count + query.columns[key]
-        return rows.shifted(cell * len(values))
+            cell = cell * count + columns[key]
+        return cell
+
+    @cached_property
+    def _kept(self) -> Array | None:
+        """Under a treatment coding, the column of the rows that each of patsy's is."""
+        if self.cells == 1:
+            return None
+        parameters, columns = self.coding.T.nonzero()
+        is_treatment = (
+            len(columns) == len(self.names) and (self.coding[columns, parameters] == 1).all()
+        )
+        return columns[parameters.argsort()] if is_treatment else None
+
+    @property
+    def grouping(self) -> Grouping | None:
+        if self._kept is None:
+            return None
+        return Grouping(self.factors, np.arange(self.cells), self._cell_at)
 
     def blocks(self, start: int) -> list[Block]:
-        return [Block(self.label, slice(start, start + self.size), Space(self.coding))]
+        place = slice(start, start + self.size)
+        if self._kept is None:
+            return [Block(self.label, place, Space(self.coding))]
+        return [Block(self.label, place, Space(np.eye(self.slots)), (), self.cells, self._kept)]
 
     @property
     def cells(self) -> int:

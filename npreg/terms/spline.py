@@ -2,6 +2,7 @@
 
 import math
 from functools import partial, reduce
+from operator import itemgetter
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from npreg.splines.basis import Basis
 from npreg.splines.penalties import curve_space
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.query import PartialDerivative, Query
+from npreg.terms.term import Grouping
 
 
 class SplineTerm:
@@ -28,6 +30,14 @@ class SplineTerm:
     @property
     def is_banded(self) -> bool:
         return len(self.bases) == 1 and not self.bases[0].cyclic and self.options.by is None
+
+    @property
+    def grouping(self) -> Grouping | None:
+        smooth, by = self.smooth, self.options.by
+        is_diagonal = len(self.bases) <= 2 or not smooth.main_effects
+        if by is None or len(smooth.curves) < 2 or not is_diagonal:
+            return None
+        return Grouping((by,), np.arange(smooth.has_reference, len(smooth.levels)), itemgetter(by))
 
     def rows(self, query: Query, derivative: PartialDerivative) -> Rows | None:
         orders, factor = derivative

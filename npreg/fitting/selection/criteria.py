@@ -40,6 +40,7 @@ class Criterion:
     scale: float | None = None  # if it is known
     validation: Validation | None = None
     may_overdisperse: bool = False
+    is_capped: bool = True  # random effects may rightly take nearly all the degrees of freedom
     slack: float = 0.0  # a gain that is not worth another step; inf if a scan will do
     other_edf: float = 0.0  # of the terms that are held meanwhile
     unpenalised: float = 0.0
@@ -62,8 +63,12 @@ class Criterion:
         name = next(iter(stated), "reml") if problem.validation is None else "validation"
         likelihood, rows = problem.likelihood, problem.rows.survey.observations
         is_fixed = likelihood.family is not None and not len(likelihood.theta)
-        may_overdisperse = name == "reml" and is_fixed and problem.is_open
-        return cls(name, rows, problem.known_scale, problem.validation, may_overdisperse)
+        estimated = [term.label for term in problem.randoms if term.options.is_selected]
+        if estimated and name != "reml":
+            other = "validation=" if problem.validation else f"select={name!r} in {stated[name]}"
+            raise ValueError(f"the variance of {estimated[0]} is estimated by REML: remove {other}")
+        is_fixed = is_fixed and name == "reml" and problem.is_open and not estimated
+        return cls(name, rows, problem.known_scale, problem.validation, is_fixed, not estimated)
 
     def given(self, floor: float, unpenalised: float) -> Criterion:
         return replace(self, floor=max(floor, self.floor), unpenalised=unpenalised)
@@ -81,7 +86,7 @@ class Criterion:
     @property
     def edf_cap(self) -> float:
         spare = self.rows - self.other_edf - self.unpenalised
-        return self.unpenalised + (1 - _UNSPENT) * max(spare, 0)
+        return self.unpenalised + (1 - _UNSPENT) * max(spare, 0) if self.is_capped else math.inf
 
     def is_rough(self, edf: float) -> bool:
         room = self.edf_cap - self.unpenalised

@@ -20,6 +20,7 @@ from npreg.fitting.problem import Problem
 from npreg.fitting.selection.cell_means import cell_means
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.lack_of_fit import LackOfFit, lack_of_fit
+from npreg.fitting.selection.random_sizes import RandomSizes
 from npreg.fitting.selection.stiffness import Shape, learn_shape
 from npreg.fitting.smoother import spare
 from npreg.likelihoods.likelihood import Likelihood
@@ -113,6 +114,7 @@ class Growth:
             for label in curves
         }
         self._noise, self._is_growing = math.inf, bool(self._open)
+        self._random = RandomSizes(problem)
         self._smaller: tuple[PenalisedSmoother, dict[str, Smooth[SplineOptions]]] | None = None
         if self._shaped and problem.is_lone and problem.is_least_squares:
             self._learn(problem, None)
@@ -153,7 +155,8 @@ class Growth:
 
     def placed(self) -> Problem:
         self._fitted = dict(self._sized)
-        return self.problem.with_smooths({k: self._place(t) for k, t in self._sized.items()})
+        splines = {label: self._place(term) for label, term in self._sized.items()}
+        return self.problem.with_smooths(splines | self._random.placed())
 
     def _place(self, term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
         shape, is_automatic = self._shapes.get(term.label), term.label in self._automatic
@@ -182,12 +185,14 @@ class Growth:
         """From a fit of the last problem that was placed. Returns whether any term changed."""
         if block is None:
             return False
+        was_pilot = self.is_pilot
         is_learning = bool(self._shaped) and (
-            self.is_pilot or (self._noise > 0 and _QUIETER * _noise(block) < self._noise)
+            was_pilot or (self._noise > 0 and _QUIETER * _noise(block) < self._noise)
         )
         if is_learning:
             self._learn(replace(self.problem, likelihood=likelihood), block)
-        return (self._is_growing and self._grow(block)) or is_learning
+        is_larger = not was_pilot and self._random.advance(block)
+        return (self._is_growing and self._grow(block)) or is_learning or is_larger
 
     def _learn(self, problem: Problem, block: PenalisedSmoother | None) -> None:
         """A shape is learned against all that the other terms leave, and again if that shrinks."""

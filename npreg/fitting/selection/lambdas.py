@@ -13,7 +13,7 @@ from npreg.linalg.solver import ROUGH_MARGIN, STIFF_MARGIN, Measures, Slopes, Sy
 from npreg.parallel import progress
 
 #: Spacings of a scan in log lambda: where a point costs nearly nothing, and elsewhere. The criteria
-#: have no features much narrower than 1.
+#: have no features much narrower than 1, and in a random effect's variance hardly any at all.
 _FINE_STEP, _STEP = 0.7, 1.5
 
 #: From these many coefficients on a fit is costly, and a scan has at most so many points.
@@ -113,9 +113,9 @@ class LambdaObjective(Objective):
     def trace(self, point: Array, curve: str) -> float:
         return self.system.trace(np.exp(point), curve)
 
-    def _steps(self, length: float) -> Array:
+    def _steps(self, length: float, is_random: bool = False) -> Array:
         is_cheap = self.is_batched and self._size < _MANY
-        count = 2 + int(length / (_FINE_STEP if is_cheap else _STEP))
+        count = 2 + int(length / (_FINE_STEP if is_cheap else _STEP * (1 + is_random)))
         if not is_cheap:
             count = min(count, _MOST_POINTS // (1 + (self._size > _VERY_MANY)))
         return np.arange(1 - count, 1) * (length / (count - 1))
@@ -128,7 +128,7 @@ class LambdaObjective(Objective):
         return lengths / longest, self._steps(longest)
 
     def scan(self, point: Array, axis: int) -> Array:
-        steps = self._steps(self.high[axis] - self.low[axis])
+        steps = self._steps(self.high[axis] - self.low[axis], self.system.is_random[axis])
         return np.maximum(self.high[axis] + steps, self.low[axis])
 
 
