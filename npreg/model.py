@@ -220,6 +220,7 @@ class SmoothModel:
             fit = LabelledFit(self._frame, Statistics(estimate(problem), cov_type))
         else:
             fit = self._with_variance(problem, variance, cov_type)
+        fit.source = self._source and self._source[0]
         for category, messages in fit_messages(fit.frame, fit.statistics).items():
             warn(category, messages)
         return SmoothResults(self, fit)

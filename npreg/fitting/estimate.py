@@ -103,6 +103,15 @@ def _check(problem: Problem) -> None:
     for term in problem.splines:
         if survey.rows < (least := max(3, max(term.options.p) + 1)):
             raise ValueError(f"{term.label} needs at least {least} rows, and has {survey.rows}")
+    for effect in problem.randoms:
+        options, likelihood = effect.options, problem.likelihood
+        is_single = options.count == survey.observations and not options.predictors
+        is_free = problem.known_scale is None and survey.weight == survey.observations
+        if is_single and options.is_selected and (is_free or getattr(likelihood, "is_binary", False)):
+            raise ValueError(
+                f"{effect.label} has a level for each row, so its effects cannot be told from the "
+                "noise. Name a column whose labels repeat"
+            )
     robust = [term.label for term in problem.locals if term.options.robust]
     if robust and (problem.predictor or not is_plain):
         raise ValueError(f"{robust[0]}: robust= is for the mean of a Gaussian response")

@@ -282,17 +282,15 @@ def _refuse_labels(values: Values, key: str, call: SmoothCall, table: Table) -> 
     """Levels may look like numbers, as identifiers do, with no distance between them."""
     if values.kind != "category" or values.is_boolean:
         return
-    remedy = (
-        f"For an effect of each level write C({key}) or re({key}), and for a curve in each, "
-        f"by= or fs(x, {key})"
+    name = key[2:-1].partition(",")[0] if key.startswith("C(") else key
+    remedy = {
+        "re": f"For groups within groups write re({name}, within={call.arguments[0]})",
+        "fs": "The groups come last, as in fs(x, g)",
+    }.get(
+        call.function,
+        f"For an effect of each level write C({name}) or re({name}), and for a curve in each, "
+        f"by={name} or fs(x, {name})",
     )
-    if call.groups:
-        usage = (
-            f"re({key}, within={call.arguments[0]})"
-            if call.function == "re"
-            else "fs(x, g), with the groups last"
-        )
-        remedy = f"For groups write {usage}"
     if values.is_text:
         check_is_not_misread(values, key, table)
         if values.levels.astype(str).str.match(r"\W*\d").any():  # a stray word among numbers

@@ -135,6 +135,8 @@ def _refuse_bars(formula: str) -> None:
     """lme4's (1 + x | g), which patsy would read as 1 and the bitwise or of x and g."""
     hidden = re.sub(r""""[^"]*"|'[^']*'""", lambda found: "_" * len(found[0]), formula)
     for found in re.finditer(r"[~+]\s*(\(([^()|]*)\|\|?([^()|]*)\))\s*(?=$|[+-])", hidden):
+        if hidden.count("(", 0, found.start()) > hidden.count(")", 0, found.start()):
+            continue
         effects, groups = (re.findall(r"-?\s*[\w.]+", part) for part in found.group(2, 3))
         effects, groups = ([name.replace(" ", "") for name in own] for own in (effects, groups))
         slopes = [f", {name}" for name in effects if name not in ("0", "1", "-1")]
@@ -144,7 +146,7 @@ def _refuse_bars(formula: str) -> None:
         spelling = " + ".join(f"re({g}{part}{within})" for g, within in nests for part in parts)
         apart = ", whose effects are independent" * (len(parts) > 1)
         raise FormulaError(
-            f"a random effect is written {spelling or 're(g)'}{apart}",
+            f"a random effect is written {spelling or 're(g)'}{apart}; a logical or is I(a | b)",
             Origin(formula, *found.span(1)),
         )
 

@@ -196,7 +196,11 @@ class Checks:
         block = smoother.proxy.whole if isinstance(smoother, BackfitSmoother) else smoother.block
         if block is None or len(block.design.terms) < 2 + block.design.parametric.has_intercept:
             return {}
-        return {label: block.solution.concurvity[label] for label in block.curves}
+        return {
+            label: block.solution.concurvity[label]
+            for label in block.curves
+            if label in block.solution.concurvity
+        }
 
 
 def _breusch_pagan(squares: Array, regressors: list[Array]) -> Check:

@@ -8,8 +8,10 @@ import pandas as pd
 
 from npreg.errors import NpregWarning
 from npreg.plots import canvas
+from npreg.plots.levels import draw_curves, draw_effects
 
 _SURFACE_POINTS = 100
+_MOST_PANELS = 12  # for the levels of one term, beyond which their curves share a panel
 _TOO_FAR = 0.12  # of the unit square
 
 
@@ -28,14 +30,31 @@ def plot_terms(
         raise ValueError(
             "the model has no term of a single predictor to draw; see plot_diagnostics()"
         )
+    crowds = _crowds(results, labels)
+    shared = {term.label: name for name, terms in crowds.items() for term in terms}
+    labels = list(dict.fromkeys(shared.get(name, name) for name in labels))
     figure, axes = canvas.panels(len(labels), ax)
     with warnings.catch_warnings():
         # Gaps in a curve speak for themselves.
         warnings.simplefilter("ignore", NpregWarning)
         for name, panel in zip(labels, axes):
-            is_whole = label is None and len(labels) == 1
-            _Panel(results, name, is_whole, panel).draw(alpha, simultaneous, residuals)
+            term = results.smooths.get(name)
+            if name in crowds or getattr(term, "is_curve", False):
+                draw_curves(results, name, crowds.get(name, [term]), panel)
+            elif hasattr(term, "groups"):
+                draw_effects(results, name, alpha, panel)
+            else:
+                is_whole = label is None and len(labels) == 1
+                _Panel(results, name, is_whole, panel).draw(alpha, simultaneous, residuals)
     return figure
+
+
+def _crowds(results: Any, labels: list[str]) -> dict[str, list[Any]]:
+    curves: dict[str, list[Any]] = {}
+    for term in filter(None, map(results.smooths.get, labels)):
+        if len(term.predictors) == 1:
+            curves.setdefault(term.term_label, []).append(term)
+    return {name: terms for name, terms in curves.items() if len(terms) > _MOST_PANELS}
 
 
 class _Panel:

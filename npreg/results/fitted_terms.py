@@ -36,6 +36,8 @@ class FittedTerm:
     ----------
     label : str
         Its name in the results.
+    term_label : str
+        That of the whole term, if this is one level's curve.
     predictors : list of str
         Its predictors, as `SmoothResults.predictors` names them.
     by : str or None
@@ -45,7 +47,7 @@ class FittedTerm:
     def __init__(self, fit: LabelledFit, term: Smooth[Any], label: str) -> None:
         self._fit, self._term, self._level = fit, term, term.curves[label]
         self._smoother, name = fit.statistics.smoother, fit.frame.recipe.display_name
-        self.label = label
+        self.label, self.term_label = label, term.label
         self.predictors = [name(key) for key in term.options.predictors]
         self.by = None if term.options.by is None else name(term.options.by)
 
@@ -237,13 +239,16 @@ class FittedRandom(FittedTerm):
         table = {"effect": rows.times(self._block.coefficients), "se": np.sqrt(variances)}
         return pd.DataFrame(table, self.levels)
 
-    def grid(self, count: int = 200) -> pd.DataFrame:
-        """New data with `count` rows for each level, which span that level's own rows."""
-        rows, keys = self._fit.statistics.rows.whole.columns, self._term.options.predictors
-        columns = {key: codes.repeat(count) for key, codes in self._codes.items()}
-        for key in keys:
+    def grid(self, count: int = 200, levels: Any = slice(None)) -> pd.DataFrame:
+        """New data with `count` rows for each level, which span that level's own rows.
+
+        `levels` may pick some, by their positions.
+        """
+        rows, options = self._fit.statistics.rows.whole.columns, self._term.options
+        columns = {key: codes[levels].repeat(count) for key, codes in self._codes.items()}
+        for key in options.predictors:
             ends = pd.Series(rows[key]).groupby(self._random.level_at(rows)).agg(["min", "max"])
-            ends = ends.reindex(range(self._term.options.count)).fillna(rows[key].mean())
+            ends = ends.reindex(range(options.count)).fillna(rows[key].mean()).iloc[levels]
             columns[key] = np.linspace(ends["min"], ends["max"], count).T.ravel()
         return self._fit.decoded(columns, columns)
 

@@ -11,8 +11,10 @@ from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
 from npreg.fitting.selection.search import Trace
 from npreg.formula.frame import Frame
+from npreg.formula.table import Table
 from npreg.inference.coefficients import Coefficients
 from npreg.inference.functionals import without_leading_bias
+from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.inference.term_tests import term_tests
 from npreg.inference.variances import RestrictedLikelihood
@@ -25,10 +27,11 @@ class LabelledFit:
     statistics: Statistics
     variance: LabelledFit | None = None  # of the noise, under variance=
     reference: float = 1.0  # the variance of that model that has weight 1
+    source: Table | None = None  # the data, with the columns that the model leaves out
     _corrections: dict[int, Statistics] = field(default_factory=dict)
 
     #: What a fit that is saved without its rows keeps of them.
-    KEPT = ("term_tests", "checks", "notes", "time_name")
+    KEPT = ("term_tests", "checks", "notes", "time_name", "intervals")
 
     @cached_property
     def coefficients(self) -> Coefficients:
@@ -51,15 +54,16 @@ class LabelledFit:
         return RestrictedLikelihood(self.statistics)
 
     @cached_property
-    def _intervals(self) -> dict[float, dict[str, tuple[float, float]]]:
+    def intervals(self) -> dict[str, dict[str, tuple[float, float]]]:
+        """Those of the variance components that are known so far, by alpha."""
         return {}
 
     def variance_intervals(self, alpha: float) -> dict[str, tuple[float, float]]:
-        if alpha not in self._intervals:
+        if (key := repr(float(alpha))) not in self.intervals:
             self.statistics.critical(alpha)  # which checks it
             terms = (term for term in self.statistics.problem.randoms if not term.options.is_curve)
-            self._intervals[alpha] = {t.label: self.restricted.interval(t, alpha) for t in terms}
-        return self._intervals[alpha]
+            self.intervals[key] = {t.label: self.restricted.interval(t, alpha) for t in terms}
+        return self.intervals[key]
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -71,7 +75,11 @@ class LabelledFit:
 
     @cached_property
     def notes(self) -> list[str]:
-        return self._diagnosis.notes()
+        return self._diagnosis.notes(self.likeness)
+
+    @cached_property
+    def likeness(self) -> Likeness | None:
+        return None if self.source is None else self._diagnosis.likeness(self.source)
 
     @cached_property
     def time_name(self) -> str:

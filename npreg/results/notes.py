@@ -15,8 +15,11 @@ from npreg.errors import (
 )
 from npreg.fitting.selection.growth import can_grow
 from npreg.formula.frame import Frame
+from npreg.formula.table import Table
 from npreg.formula.timeline import evident_order
+from npreg.formula.unused import unused_factors
 from npreg.inference.checks import MOST_LEVELS, Check, Checks
+from npreg.inference.likeness import Likeness, clearest_likeness
 from npreg.inference.statistics import Statistics
 from npreg.terms.options import Smooth
 
@@ -109,11 +112,24 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
     }
 
 
+def _likeness_note(likeness: Likeness) -> str:
+    name = likeness.name
+    column = name[2:-1] if name.startswith("Q(") else repr(name)
+    return (
+        f"Rows with the same {name} have alike residuals (correlation {likeness.correlation:.2f}), "
+        f"so standard errors may be {likeness.design_effect**0.5:.1f} times too small. If its "
+        f"levels are groups, such as subjects or sites, add re({name}), or use "
+        f"fit(cov_type='cluster', cov_kwds={{'groups': {column}}})."
+    )
+
+
 class Diagnosis:
     def __init__(self, frame: Frame, statistics: Statistics) -> None:
+        groups = {key for term in frame.smooths for key in term.groups}
+        keys = tuple(key for key in frame.predictor_keys if key not in groups)
         self._frame, self._statistics, self._whole = frame, statistics, statistics.rows.whole
         time = self._whole.timeline or evident_order(frame)
-        self._checks = Checks(statistics, frame.predictor_keys, time)
+        self._checks = Checks(statistics, keys, time)
         self._is_gaussian = statistics.likelihood.name == "Gaussian"
         self._has_ar1 = self._whole.timeline is not None
 
@@ -135,11 +151,20 @@ class Diagnosis:
             rows[f"concurvity: {label}"] = Check(share, np.nan, "share that other terms can fit")
         return {name: tuple(check) for name, check in rows.items()}
 
-    def notes(self) -> list[str]:
+    def likeness(self, table: Table) -> Likeness | None:
+        """Of the residuals within the levels of a column of the data that the model leaves out."""
+        residuals, statistics = self._checks.residuals, self._statistics
+        if residuals is None or statistics.cov_type == "cluster":
+            return None
+        return clearest_likeness(residuals, unused_factors(self._frame, table))
+
+    def notes(self, likeness: Likeness | None) -> list[str]:
         if self._checks.residuals is None:
             return []
         bases = map(self._basis, self._statistics.fit.written.splines)
-        notes = [self._variance() or self._normality(), self._serial(), self._dispersion(), *bases]
+        is_grouped = likeness is not None and self._checks.time is None  # which explains the order
+        alike = likeness and _likeness_note(likeness), None if is_grouped else self._serial()
+        notes = [self._variance() or self._normality(), *alike, self._dispersion(), *bases]
         return [note for note in [*notes, self._concurvity()] if note]
 
     def _variance_term(self, key: str) -> str | None:
@@ -255,8 +280,8 @@ class Diagnosis:
         if check is None or not (check.pvalue < _CLEAR and check.statistic > _DISPERSION):
             return None
         written, is_reml = statistics.fit.written, statistics.fit.report.criterion == "reml"
-        is_misled = any(term.options.is_selected for term in written.smooths)
-        is_misled &= not (is_reml and written.is_open)
+        is_guarded = is_reml and not written.randoms and (written.is_open or not written.splines)
+        is_misled = not is_guarded and any(term.options.is_selected for term in written.smooths)
         harms = ["the standard errors are too small"]
         if statistics.cov_type == "HC3":
             harms = ["intervals for new observations are too narrow"]

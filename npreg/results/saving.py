@@ -3,6 +3,7 @@
 from typing import Any
 
 from npreg.fitting.smoother import Noise
+from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.results.labelled import LabelledFit
 from npreg.storage import fits, format1
@@ -20,9 +21,11 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "cov_type": statistics.cov_type,
         "variance_model": fit.variance and to_content(fit.variance, data),
         "reference": fit.reference,
+        "likeness": fit.likeness and tuple(fit.likeness),
     }
     if not data:
         assert block is not None
+        fit.variance_intervals(0.05)
         content["statistics"] = {name: getattr(statistics, name) for name in statistics.KEPT}
         content["noise"] = statistics.scale, fits.plain_matrix(block.meat(statistics.noise))
         content["findings"] = {name: getattr(fit, name) for name in fit.KEPT}
@@ -42,5 +45,6 @@ def from_content(content: dict[str, Any], version: int) -> LabelledFit:
     if "noise" in content:
         statistics.noise = Noise(content["noise"][0], meat=fits.read_matrix(content["noise"][1]))
     labelled = LabelledFit(frame, statistics, variance, reference)
+    labelled.likeness = content.get("likeness") and Likeness(*content["likeness"])
     vars(labelled).update(content.get("findings", {}))
     return labelled

@@ -18,14 +18,26 @@ if TYPE_CHECKING:
 
 _CRITERIA = {"reml": "REML", "gcv": "GCV", "cv": "CV", "aicc": "AICc", "validation": "validation"}
 
+#: A term with more coefficients or curves than this gets one row, to keep the summary to a screen.
+_MOST_ROWS = 20
+
 
 def summarise(results: SmoothResults, alpha: float) -> SmoothSummary:
     fit = results.labelled_fit
     blocks, problem = (
-        [_coefficients(results, alpha), _factors(results), _smooths(results)],
+        [
+            _coefficients(results, alpha),
+            _factors(results),
+            _smooths(results),
+            _randoms(results, alpha),
+        ],
         fit.statistics.problem,
     )
     kind = "Additive Model" if problem.smooths else "Parametric Model"
+    if problem.randoms:
+        kind = (
+            "Additive Mixed Model" if len(problem.randoms) < len(problem.smooths) else "Mixed Model"
+        )
     if problem.is_lone:
         kind = "Local Regression" if problem.locals else "Penalised Spline"
     notes = [m for messages in fit_messages(fit.frame, fit.statistics).values() for m in messages]
@@ -133,9 +145,17 @@ def _coefficients(results: SmoothResults, alpha: float) -> Block:
         f"[{alpha / 2:g}",
         f"{1 - alpha / 2:g}]",
     ]
-    columns = zip(
-        results.params, results.bse, results.tvalues, results.pvalues, intervals[0], intervals[1]
-    )
+    terms = results.labelled_fit.frame.parametric.terms
+    is_shown = [len(term.names) <= _MOST_ROWS for term in terms for _ in term.names]
+    table = [
+        results.params,
+        results.bse,
+        results.tvalues,
+        results.pvalues,
+        intervals[0],
+        intervals[1],
+    ]
+    columns = (column[is_shown[: len(column)]] for column in [results.params.index, *table])
     rows = [
         [name, "aliased", *[""] * 5]
         if math.isnan(value)
@@ -148,7 +168,7 @@ def _coefficients(results: SmoothResults, alpha: float) -> Block:
             _number(low, 4),
             _number(high, 4),
         ]
-        for name, (value, error, t, p, low, high) in zip(results.params.index, columns)
+        for name, value, error, t, p, low, high in zip(*columns)
     ]
     return Block(header, rows)
 
@@ -168,7 +188,11 @@ def _factors(results: SmoothResults) -> Block:
 def _smooths(results: SmoothResults) -> Block:
     rows = []
     for term in results.labelled_fit.statistics.problem.smooths:
-        for label in term.curves:
+        if len(term.curves) > _MOST_ROWS:
+            edf = sum(results.smooths[label].edf for label in term.curves)
+            basis = _settings(results, term, next(iter(term.curves)))[0]
+            rows.append([term.label, basis, f"{len(term.curves):,} curves", f"{edf:.2f}", "", ""])
+        for label in term.curves if len(term.curves) <= _MOST_ROWS and not term.groups else ():
             edf, _, statistic, pvalue = results.terms.loc[label]
             tests = [f"{edf:.2f}", _number(statistic, 4), _pvalue(pvalue)]
             rows.append([label, *_settings(results, term, label), *tests])
@@ -181,6 +205,20 @@ def _smooths(results: SmoothResults) -> Block:
         "p-value",
     ]
     return Block(header, rows)
+
+
+def _randoms(results: SmoothResults, alpha: float) -> Block:
+    rows, fit = [], results.labelled_fit
+    for term in fit.statistics.problem.randoms:
+        edf, _, statistic, pvalue = results.terms.loc[term.label]
+        spread = [f"K={results.smooths[term.label].K}", "", ""]
+        if not term.options.is_curve:
+            ends = fit.variance_intervals(alpha)[term.label]
+            spread = [_number(sd, 4) for sd in (results.variance_components[term.label], *ends)]
+        tests = [f"{edf:.2f}", _number(statistic, 4), _pvalue(pvalue)]
+        rows.append([term.label, f"{term.options.count:,}", *spread, *tests])
+    shares = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
+    return Block(["Random effect", "levels", "sd", *shares, "edf", "LR", "p-value"], rows)
 
 
 def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[str, str]:
@@ -200,6 +238,13 @@ def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[st
 def _remarks(results: SmoothResults) -> list[str]:
     fit = results.labelled_fit
     remarks = list(fit.statistics.smoother.approximations)
+    factors = [term.label for term in fit.frame.parametric.terms if len(term.names) > _MOST_ROWS]
+    if factors:
+        remarks.append(
+            f"The coefficients of {listed(factors)} are in params, with bse and pvalues."
+        )
+    if curves := [term.label for term in fit.frame.smooths if len(term.curves) > _MOST_ROWS]:
+        remarks.append(f"The edf and the test of each curve of {listed(curves)} are in terms.")
     if results.aliased:
         remarks.append(f"The data do not identify {listed(results.aliased)}; see aliased.")
     for label in fit.statistics.fit.report.requantiled:

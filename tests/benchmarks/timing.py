@@ -39,3 +39,20 @@ def simulated(n, predictors=1, binomial=False):
     if binomial:
         return data.assign(y=1.0 * (random.logistic(size=n) < signal - signal.mean()))
     return data.assign(y=signal + random.normal(0, 0.3, n))
+
+
+def grouped(n, levels, terms, binomial=False):
+    """Unbalanced, shuffled groups on a skewed x, with the effects that these terms can fit."""
+    random = np.random.default_rng(0)
+    shares = random.gamma(4, size=levels)
+    g = random.permutation(
+        np.r_[:levels, random.choice(levels, n - levels, p=shares / shares.sum())]
+    )
+    x, h = random.beta(2, 5, n), random.integers(0, 100, n)
+    signal = np.sin(8 * x) + random.normal(0, 0.7, levels)[g]
+    if "re(h)" in terms:
+        signal += random.normal(0, 0.4, 100)[h]
+    if "fs(" in terms or "by=" in terms:
+        signal += random.normal(0, 0.5, levels)[g] * np.sin(6 * x + random.uniform(0, 6, levels)[g])
+    y = 1.0 * (random.logistic(size=n) < signal) if binomial else signal + random.normal(0, 0.5, n)
+    return pd.DataFrame({"x": x, "g": g, "h": h, "y": y})

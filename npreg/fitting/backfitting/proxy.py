@@ -44,7 +44,7 @@ class BackfitProxy:
             zeros = {name: 0.0 for t in self.stand_ins.values() for name in t.parameter_labels()}
             return fitter.smoother(fitter.reduce_working(working), Choice(choice.values | zeros))
 
-        self.whole = fit(problem.parametric, [*problem.splines, *self.stand_ins.values()])
+        self.whole = fit(problem.parametric, [*problem.penalised, *self.stand_ins.values()])
         self._swaps = [
             (c, fit(ParametricPart.intercept(), [self.stand_ins[c.term.label]])) for c in components
         ]

@@ -107,6 +107,10 @@ class LambdaObjective(Objective):
         barrier = self.criterion.complexity(edf[0])[0]
         return float(self.criterion.restricted(squares[0]) + log_det[0] + barrier)
 
+    def may_have_basins(self, point: Array, axis: int) -> bool:
+        """A variance has one, but Newton's method cannot leave the plateau on which it is 0."""
+        return not self.system.is_random[axis] or point[axis] > self.high[axis] - STIFF_MARGIN / 2
+
     def edf(self, point: Array) -> float:
         return super().edf(point) if self._wanted.edf else 0.0
 

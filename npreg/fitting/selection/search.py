@@ -98,6 +98,10 @@ class Objective(ABC):
     def scan(self, point: Array, axis: int) -> Array:
         """The values that a scan along one axis tries."""
 
+    def may_have_basins(self, point: Array, axis: int) -> bool:
+        """Whether a scan along an axis could improve on a local minimum."""
+        return True
+
     def edf(self, point: Array) -> float:
         """Or 0, if it is known to be far from rough."""
         return float(self.evaluate(point[None])[1][0])
@@ -187,7 +191,8 @@ class Search:
                     return point, converged
             loss = settled = self._loss(point)
             for axis in self._selected:
-                if is_global or not (objective.has_slopes and self._free[axis]):
+                is_open = is_global and objective.may_have_basins(point, axis)
+                if is_open or not (objective.has_slopes and self._free[axis]):
                     point, loss = self._along(point, loss, axis, is_global and not cycle)
             # A df is out of date if other parameters have moved anywhere but along a plateau.
             is_stale = self._dfs and self._loss(before) - loss > _SLIGHT_GAIN**2
