@@ -117,8 +117,9 @@ class Coding:
         """The user's own kind of values, for tables and axes."""
         if self.kind == "category":
             levels = pd.Index(self.levels, dtype=object)
+            column = np.where(column < len(levels), column, -1)  # an unseen level has no label here
             if levels.is_monotonic_increasing and not self.is_ordered:
-                return np.array(self.levels, dtype=object)[column]
+                return np.array([*self.levels, None], dtype=object)[column]
             return pd.Categorical.from_codes(column, levels.infer_objects(), self.is_ordered)
         if self.kind == "number":
             return column.copy()

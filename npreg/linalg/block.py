@@ -29,7 +29,8 @@ class BlockSolver(Solver):
     threads = one_blas_thread
 
     def __init__(self, blocks: Sequence[Block], centre: float, layout: Layout) -> None:
-        """No row may have columns in two groups. `centre` is as for the dense solver."""
+        """No row may have columns in two groups, and blocks at the same place in their groups have
+        the same space. `centre` is as for the dense solver."""
         super().__init__(blocks, centre)
         (_, size, positions), grouped, self.layout = layout, layout.grouped, layout
         self._slots = np.where(positions < grouped, positions % size, positions - grouped + size)

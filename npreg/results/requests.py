@@ -73,6 +73,9 @@ class Request(NamedTuple):
         keys, rows, recipe = fit.frame.term_keys[str(self.query.term)], self.rows, fit.frame.recipe
         table = fit.decoded(self.query.columns, keys, None if rows is None else rows.complete)
         table = table.reindex(range(len(self.index))).set_axis(self.index)
+        for key in (key for key in keys if recipe.codings[key].is_open):
+            if rows is not None and (name := recipe.display_name(key)) in rows.table:
+                table[name] = rows.table[name].array  # with any levels that the fit has not seen
         if rows is not None and self.through is not None:
             # The slope is per unit of this column, so it stands in place of what is made of it.
             made = map(recipe.display_name, recipe.keys_using(self.through, keys))

@@ -8,8 +8,10 @@ from samples import assert_close
 from scipy.linalg import block_diag, null_space, orth
 
 from npreg.linalg.banded import BandedSolver
+from npreg.linalg.block import BlockSolver
 from npreg.linalg.covariance import sandwich
 from npreg.linalg.dense import DenseSolver
+from npreg.linalg.grouped import Layout
 from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Measures, Wanted
 from npreg.linalg.spaces import Block, Space
@@ -33,8 +35,15 @@ DENSE_ONLY = {
     "constrained two": [[(2, "a"), (3, "b")]],
     "constrained three": [[(3, "a"), (2, "b"), (3, "c")]],
 }
+#: The first three blocks are levels, of which a row has one.
+GROUPED = {
+    "levels": [[(2, "a")], [(2, "b")], [(2, "c")]],
+    "levels share": [[(2, "a"), (3, "b")]] * 3 + [[(2, "c")]],
+    "levels beside an overlap": [[(0, "a")]] * 3 + [[(2, "a"), (1, "b"), (3, "c")]],
+}
 CASES = [(BandedSolver, name) for name in ONE_BLOCK]
 CASES += [(DenseSolver, name) for name in ONE_BLOCK | DENSE_ONLY]
+CASES += [(BlockSolver, name) for name in GROUPED]
 
 
 def band_rows(random, count):
@@ -58,7 +67,8 @@ def as_matrix(rows, width):
 
 class Case:
     def __init__(self, kind, name):
-        random, layout = np.random.default_rng(1), (ONE_BLOCK | DENSE_ONLY)[name]
+        random, layout = np.random.default_rng(1), (ONE_BLOCK | DENSE_ONLY | GROUPED)[name]
+        self.levels = 3 if name in GROUPED else 1
         self.size, self.blocks, self.penalties = K * len(layout), [], {}
         constraints = random.normal(size=(name.startswith("constrained") * 1, K))
         for j, penalties in enumerate(layout):
@@ -71,8 +81,9 @@ class Case:
                 np.ones(K) if name in ONE_BLOCK and min(orders) else None,
                 constraints=(lambda sums: constraints) if len(constraints) else None,
             )
+            space = self.blocks[0].space if 0 < j < self.levels else space
             self.blocks.append(Block(f"f{j}", slice(j * K, j * K + K), space, names))
-            for root, lam in zip(roots, names):
+            for root, lam in zip(space.roots, names):
                 R = as_matrix(root.shifted(j * K), self.size)
                 self.penalties[lam] = self.penalties.get(lam, 0) + R.T @ R
         self.rows = self.new_rows(random, N)
@@ -84,6 +95,8 @@ class Case:
         self.solver = DenseSolver(self.blocks, 0.0)
         if kind is BandedSolver:
             self.solver = BandedSolver(self.blocks, CENTRE, SLOTS, 0, True)
+        if kind is BlockSolver:
+            self.solver = BlockSolver(self.blocks, 0.0, Layout(3, K, np.arange(self.size)))
         self.system = self.solver.system(self.solver.summarise(self.rows, self.w, self.y))
         self.lams = np.array([0.7, 3.0, 0.05])[: len(self.penalties)]
         self.wanted = Wanted(linear=random.normal(size=self.size))
@@ -91,7 +104,8 @@ class Case:
     def new_rows(self, random, count):
         """Later blocks are varying coefficients, so that all are identified."""
         parts = [band_rows(random, count).shifted(block.place.start) for block in self.blocks]
-        return Rows.add(parts[:1] + [part.scaled(random.normal(size=count)) for part in parts[1:]])
+        first, rest = parts[0].shifted(np.arange(count) % self.levels * K), parts[self.levels :]
+        return Rows.add([first] + [part.scaled(random.normal(size=count)) for part in rest])
 
     def textbook(self, lams):
         """The penalty, the inverse of the penalised Hessian, and the coefficients."""
@@ -119,7 +133,7 @@ def over(cases):
 
 
 case = over(CASES)
-dense_case = over([each for each in CASES if each[0] is DenseSolver])
+diagonal_case = over([each for each in CASES if each[0] is not BandedSolver])
 
 
 def assert_covariance(case, found, expected, tolerance=1e-9):
@@ -192,8 +206,8 @@ def test_line_equals_measure(case):
         np.testing.assert_allclose(found, case.system.measure(points, case.wanted), rtol=1e-8)
 
 
-def test_slopes_against_differences(dense_case):
-    case, h = dense_case, 1e-3
+def test_slopes_against_differences(diagonal_case):
+    case, h = diagonal_case, 1e-3
     steps = h * np.eye(len(case.lams))
 
     def gradient(at):

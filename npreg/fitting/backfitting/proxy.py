@@ -14,7 +14,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.fitting.backfitting.equations import Component
-from npreg.fitting.penalised import PenalisedFitter
+from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.search import Choice
@@ -25,7 +25,6 @@ from npreg.terms.knots import place_knots
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
-from npreg.terms.spline import SplineTerm
 
 #: The most coefficients of a stand-in, which keeps the proxy small.
 _LARGEST = 125
@@ -40,7 +39,7 @@ class BackfitProxy:
 
         def fit(parametric: ParametricPart, smooths: list[Smooth[Any]]) -> PenalisedSmoother:
             own = replace(problem, parametric=parametric, smooths=tuple(smooths))
-            fitter = PenalisedFitter(own, list(map(SplineTerm, smooths)))
+            fitter = PenalisedFitter(own, list(map(penalised_term, smooths)))
             zeros = {name: 0.0 for t in self.stand_ins.values() for name in t.parameter_labels()}
             return fitter.smoother(fitter.reduce_working(working), Choice(choice.values | zeros))
 
