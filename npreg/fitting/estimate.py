@@ -107,7 +107,11 @@ def _check(problem: Problem) -> None:
         options, likelihood = effect.options, problem.likelihood
         is_single = options.count == survey.observations and not options.predictors
         is_free = problem.known_scale is None and survey.weight == survey.observations
-        if is_single and options.is_selected and (is_free or getattr(likelihood, "is_binary", False)):
+        if (
+            is_single
+            and options.is_selected
+            and (is_free or getattr(likelihood, "is_binary", False))
+        ):
             raise ValueError(
                 f"{effect.label} has a level for each row, so its effects cannot be told from the "
                 "noise. Name a column whose labels repeat"

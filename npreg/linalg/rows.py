@@ -25,6 +25,17 @@ class Rows(NamedTuple):
         return cls(columns, np.ascontiguousarray(values))
 
     @classmethod
+    def of(cls, matrix: Any) -> Rows:
+        """Of a dense or sparse matrix that has few entries in each row."""
+        rows, columns = matrix.nonzero()
+        slots = np.arange(len(rows)) - rows.searchsorted(rows)
+        shape = slots.max(initial=0) + 1, matrix.shape[0]
+        found = cls(np.zeros(shape, np.uint32), np.zeros(shape))
+        if len(rows):
+            found.columns[slots, rows], found.values[slots, rows] = columns, matrix[rows, columns]
+        return found
+
+    @classmethod
     def add(cls, parts: Sequence[Rows]) -> Rows:
         if len(parts) == 1:
             return parts[0]
@@ -46,12 +57,8 @@ class Rows(NamedTuple):
         values = Rows(self.columns - first, self.values).to_dense(slots)
         return Rows.dense(values.T).shifted(first)
 
-    def times_matrix(self, matrix: Array) -> Rows:
-        """These rows times a matrix that has few entries in each of its own rows."""
-        most = max(1, np.count_nonzero(matrix, axis=1).max())
-        columns = np.argsort(matrix == 0, axis=1, kind="stable")[:, :most]
-        sparse = Rows(columns.T.astype(np.uint32), np.take_along_axis(matrix, columns, 1).T)
-        return Rows.add([sparse.take(c).scaled(v) for c, v in zip(self.columns, self.values)])
+    def times_matrix(self, matrix: Rows) -> Rows:
+        return Rows.add([matrix.take(c).scaled(v) for c, v in zip(self.columns, self.values)])
 
     def kronecker(self, other: Rows, other_width: int) -> Rows:
         """The row-wise Kronecker product; the columns of `other` vary fastest."""

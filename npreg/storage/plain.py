@@ -10,6 +10,7 @@ import pandas as pd
 
 from npreg.arrays import Array
 from npreg.formula.variables import Import
+from npreg.linalg.matrices import matrices
 from npreg.zones import readable_zone, zone_name
 
 
@@ -42,6 +43,9 @@ class Encoder:
             name = self._seen.setdefault(id(value), (value, f"array{len(self._seen)}"))[1]
             self.arrays[name] = value
             return "array", name
+        if hasattr(value, "tocsr"):
+            rows = value.tocsr()
+            return "sparse", self([(rows.data, rows.indices, rows.indptr), rows.shape])
         if isinstance(value, pd.Index):
             return "index", [*self._index(value), self(list(value.names))]
         if isinstance(value, pd.Series):
@@ -121,6 +125,7 @@ def decode(value: Any, arrays: Any, objects: list[Any]) -> Any:
         "set": set,
         "dict": dict,
         "array": arrays.__getitem__,
+        "sparse": lambda parts: matrices(is_sparse=True).of(*parts),
         "objects": lambda items: np.fromiter(items, object, len(items)),
         "index": lambda parts: _INDEXES[parts[0]](*parts[1]).set_names(parts[2]),
         "series": lambda parts: pd.Series(parts[0].array, parts[1]),

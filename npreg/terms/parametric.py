@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
+from npreg.linalg.matrices import dense, matrices
 from npreg.linalg.rows import Rows
 from npreg.linalg.spaces import Block, Space
 from npreg.terms.query import PartialDerivative, Query
@@ -31,7 +33,7 @@ class ParametricTerm:
     factors: tuple[str, ...]
     level_counts: tuple[int, ...]
     numerics: tuple[str, ...]
-    coding: Array
+    coding: Any  # sparse, in a model with a factor of many levels
     centres: tuple[Array, ...]  # for each of the numerics, one for each of its columns
 
     @property
@@ -73,7 +75,7 @@ class ParametricTerm:
             return None
         parameters, columns = self.coding.T.nonzero()
         is_treatment = (
-            len(columns) == len(self.names) and (self.coding[columns, parameters] == 1).all()
+            len(columns) == len(self.names) == self.coding.sum() and self.coding.max() == 1
         )
         return columns[parameters.argsort()] if is_treatment else None
 
@@ -83,10 +85,15 @@ class ParametricTerm:
             return None
         return Grouping(self.factors, np.arange(self.cells), self._cell_at)
 
+    @property
+    def decoder(self) -> Any:
+        """From the coefficients of the rows to those of the coding."""
+        return np.linalg.pinv(dense(self.coding)) if self._kept is None else self.coding.T
+
     def blocks(self, start: int) -> list[Block]:
         place = slice(start, start + self.size)
         if self._kept is None:
-            return [Block(self.label, place, Space(self.coding))]
+            return [Block(self.label, place, Space(dense(self.coding)))]
         return [Block(self.label, place, Space(np.eye(self.slots)), (), self.cells, self._kept)]
 
     @property
@@ -105,9 +112,9 @@ class ParametricPart:
     """``uncentre`` turns the coefficients of the centred columns into patsy's."""
 
     terms: tuple[ParametricTerm, ...]
-    uncentre: Array
+    uncentre: Any
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [name for term in self.terms for name in term.names]
 
@@ -121,19 +128,21 @@ class ParametricPart:
         return any(not term.keys for term in self.terms)
 
     @cached_property
-    def parameter_map(self) -> Array:
+    def parameter_map(self) -> Any:
         """From the coefficients of the terms' rows to patsy's parameters."""
-        from scipy.linalg import block_diag
+        if not self.terms:
+            return self.uncentre
+        kind = matrices(not isinstance(self.uncentre, np.ndarray))
+        return self.uncentre @ kind.block_diag([term.decoder for term in self.terms])
 
-        decoders = [np.linalg.pinv(term.coding) for term in self.terms]
-        return self.uncentre @ block_diag(*decoders) if decoders else self.uncentre
-
-    def uncentred(self, label: str) -> Array:
+    def uncentred(self, label: str) -> Rows:
         """From the same coefficients to those of one term's rows when they count from 0."""
         (term,) = (term for term in self.terms if term.label == label)
         first = self.names.index(term.names[0])
         shares = term.coding @ self.parameter_map[first : first + len(term.names)]
-        return shares * (np.abs(shares) > _NO_SHARE * np.abs(shares).max(axis=0))
+        if isinstance(shares, np.ndarray):
+            shares *= np.abs(shares) > _NO_SHARE * np.abs(shares).max(axis=0)
+        return Rows.of(shares)
 
     @classmethod
     def intercept(cls) -> ParametricPart:

@@ -1,0 +1,34 @@
+"""Ways to put matrices together: dense ones, or sparse ones where a factor has many levels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npreg.arrays import Array
+
+
+class Matrices(NamedTuple):
+    of: Callable[..., Any]
+    eye: Callable[[int], Any]
+    kron: Callable[[Any, Any], Any]
+    hstack: Callable[[list[Any]], Any]
+    block_diag: Callable[[list[Any]], Any]
+
+
+def matrices(is_sparse: bool) -> Matrices:
+    if not is_sparse:
+        from scipy.linalg import block_diag
+
+        return Matrices(np.asarray, np.eye, np.kron, np.hstack, lambda parts: block_diag(*parts))
+    from scipy import sparse
+
+    makers = sparse.identity, partial(sparse.kron, format="csr"), sparse.hstack, sparse.block_diag
+    return Matrices(
+        sparse.csr_array, *(lambda *a, make=make: sparse.csr_array(make(*a)) for make in makers)
+    )
+
+
+def dense(matrix: Any) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
