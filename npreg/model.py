@@ -15,10 +15,12 @@ from npreg.errors import warn
 from npreg.fitting.estimate import estimate
 from npreg.fitting.problem import Problem, Validation
 from npreg.fitting.variance import estimate_with_variance
+from npreg.formula.dependence import read_dependence
 from npreg.formula.frame import Frame, build_frame, capture_scope
 from npreg.formula.recipe import per_row
 from npreg.formula.table import Table
 from npreg.formula.timeline import time_order
+from npreg.inference.sandwiches import COV_TYPES
 from npreg.inference.statistics import Statistics
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Likelihood
@@ -171,6 +173,7 @@ class SmoothModel:
         self,
         *,
         cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
         variance: str | None = None,
         ar1: bool | float | None = None,
         groups: Any = None,
@@ -181,8 +184,15 @@ class SmoothModel:
 
         Parameters
         ----------
-        cov_type : {"nonrobust", "HC3"}
-            "HC3" gives standard errors that hold under non-constant variance.
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}
+            "HC0" to "HC3" give standard errors, bands and tests that hold under non-constant
+            variance; "HC3" is the safest. "cluster" also allows any correlation within clusters,
+            and "HAC" between rows that are near in time. Those two change the smoothing as well,
+            so that it does not follow what such rows share.
+        cov_kwds : dict, optional
+            For "cluster", `groups`: one or two columns' names, or their values. For "HAC",
+            `maxlags`, and perhaps `time` and `groups` as for `ar1`. For either, `use_correction`:
+            statsmodels' factor for small samples, by default for clusters only.
         variance : str, optional
             Terms for the log of the noise variance, such as ``"s(times)"``. They are fitted with
             the mean, and both kinds of band follow the noise. For a Gaussian response.
@@ -190,10 +200,11 @@ class SmoothModel:
             True estimates AR(1) errors; a number gives their correlation. For Gaussian models
             without local terms.
         groups : str, list of str or array_like, optional
-            With `ar1`, the columns that split the rows into independent series.
+            With `ar1` or "HAC", the columns that split the rows into independent series.
         time : str or array_like, optional
-            With `ar1`, the column that orders each series. It can be left out if the model or the
-            index has dates, or a predictor on an even grid, that do not repeat within a series.
+            With `ar1` or "HAC", the column that orders each series. It can be left out if the
+            model or the index has dates, or a predictor on an even grid, that do not repeat within
+            a series. With no dates and no such grid, "HAC" takes the rows as they stand.
         validation : DataFrame or dict, optional
             Choose the smoothing by the prediction error on these other rows.
 
@@ -209,11 +220,28 @@ class SmoothModel:
         >>> quiet, noisy = fit.get_prediction({"times": [3, 30]}).se_mean
         >>> quiet < noisy / 5
         True
+        >>> model = npreg.smooth("Ozone ~ s(Wind) + Temp", npreg.datasets.load("airquality"))
+        >>> model.fit(cov_type="cluster", cov_kwds={"groups": "Month"}).df_resid_inference
+        4.0
         """
-        cov_type = one_of("cov_type", cov_type, ["nonrobust", "HC3"])
-        problem = self._with_errors(ar1, groups, time)
-        if cov_type == "HC3" and problem is not self._problem:
-            raise ValueError("cov_type='HC3' assumes independent errors; with ar1=, use variance=")
+        cov_type, table = one_of("cov_type", cov_type, COV_TYPES), self._source and self._source[0]
+        if (
+            cov_type != "nonrobust"
+            and ar1 is not None
+            and ar1 is not False
+            and ar1 is not np.False_
+        ):
+            raise ValueError(
+                f"cov_type={cov_type!r} and ar1= both allow for correlated errors; give only one"
+                if cov_type in ("cluster", "HAC")
+                else f"cov_type={cov_type!r} assumes independent errors; with ar1=, use variance="
+            )
+        found = read_dependence(self._frame, table, cov_type, cov_kwds, groups=groups, time=time)
+        problem = (
+            replace(self._problem, dependence=found)
+            if found
+            else self._with_errors(ar1, groups, time)
+        )
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))
         if variance is None:
@@ -228,7 +256,10 @@ class SmoothModel:
         ar1, problem = bool(ar1) if isinstance(ar1, np.bool_) else ar1, self._problem
         if ar1 is None or ar1 is False:
             if groups is not None or time is not None:
-                raise ValueError("groups= and time= order the rows for ar1=, which is not given")
+                raise ValueError(
+                    "groups= and time= order the rows for ar1=, which is not given; for clustered "
+                    "errors, add cov_type='cluster'"
+                )
             return problem
         if ar1 is not True and not (isinstance(ar1, Real) and -1 < float(ar1) < 1):
             raise ValueError(f"ar1 must be True, or a correlation between -1 and 1, not {ar1!r}")
@@ -269,8 +300,9 @@ class SmoothModel:
             self._frame.with_terms(terms, *self._source), frequencies=self._frame.frequencies
         )
         spread = Problem(InMemory(frame.chunk()), frame.parametric, frame.smooths, Gaussian())
+        spread = replace(spread, dependence=problem.dependence)
         mean, variance, reference = estimate_with_variance(problem, spread)
-        noise = Statistics(variance, "nonrobust")
+        noise = Statistics(variance, cov_type if problem.dependence else "nonrobust")
         labelled = LabelledFit(
             replace(frame, y=noise.rows.whole.y, weights=noise.rows.whole.unit_weights), noise
         )

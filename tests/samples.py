@@ -33,7 +33,7 @@ DESIGNS = {
     "tied": lambda random, n: random.integers(0, 200, n) / 200,
 }
 
-FIT_OPTIONS = ("cov_type", "variance", "ar1", "groups", "time", "validation")
+FIT_OPTIONS = ("cov_type", "cov_kwds", "variance", "ar1", "groups", "time", "validation")
 
 
 def sample(n=120, seed=0, design="uniform"):

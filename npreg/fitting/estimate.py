@@ -12,6 +12,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.fitting.backfitting.additive import Additive
+from npreg.fitting.design_effects import are_alike, noise_scales
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.lone_local import LoneLocal
 from npreg.fitting.penalised import PenalisedFitter
@@ -29,7 +30,7 @@ from npreg.terms.local import LocalTerm
 from npreg.terms.options import SplineOptions
 from npreg.terms.spline import SplineTerm
 
-_GROWTH_ROUNDS = 12
+_GROWTH_ROUNDS, _SCALE_ROUNDS = 12, 8
 
 #: One model is clearly better than another if -2 log L is lower by this: a Bayes factor of 150.
 _CLEARLY_BETTER = 10.0
@@ -72,7 +73,7 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     is_selecting = any(t.options.is_selected for problem in problems for t in problem.smooths)
     copies = without_copies(problems) if is_selecting else None
     if copies is None:
-        return _grow_series(problems)
+        return _at_design_effects(problems)
     rows, times = copies
     chosen = _grow([replace(problem, rows=rows) for problem in problems])[0]
     final = _grow([_for_copies(problem, fit, times) for problem, fit in zip(problems, chosen)])[0]
@@ -86,6 +87,18 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
         )
         for p, fit, last in zip(problems, chosen, final)
     ]
+
+
+def _at_design_effects(problems: Sequence[Problem]) -> list[Fit]:
+    """Under dependent errors, the smoothing and the noise that it meets depend on each other. They
+    are found in turn, from the fit for independent rows, so that no sharp feature is passed by."""
+    fits = _grow_series(problems)
+    for _ in range(_SCALE_ROUNDS if problems[0].validation is None else 0):
+        scales = list(map(noise_scales, fits))
+        if all(are_alike(fit.held.noise_scales, own) for fit, own in zip(fits, scales)):
+            break
+        fits = _grow_series([replace(p, noise_scales=own) for p, own in zip(problems, scales)])
+    return fits
 
 
 def _for_copies(problem: Problem, chosen: Fit, times: int) -> Problem:

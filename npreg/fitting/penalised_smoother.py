@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from npreg.data.chunk import Chunk, Working
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
+from npreg.fitting.scores import Factored, dependent_meat, penalty_roots
 from npreg.fitting.smoother import Noise, Smoother
 from npreg.linalg.covariance import WORK_ENTRIES, Covariance, Matrix, sandwich
 from npreg.linalg.solver import Freedom, Solution, Solver
@@ -70,13 +72,13 @@ class PenalisedSmoother(Smoother):
             return chunk.own(self.fitted)
         return self.design.times_at(chunk, self.coefficients)
 
-    def _on_rows(self, coefficients: Array) -> Array:
+    def on_rows(self, coefficients: Array) -> Array:
         times = partial(self.design.times_at, coefficients=coefficients)
         return self.problem.rows.map(times, self.design.chunk_rows)
 
     @cached_property
     def fitted(self) -> Array:
-        return self._on_rows(self.coefficients)
+        return self.on_rows(self.coefficients)
 
     @cached_property
     def leverage(self) -> Array:
@@ -108,14 +110,17 @@ class PenalisedSmoother(Smoother):
             rows[parametric.names.index(term.names[0]) + self.solution.dropped[term.label]] = np.nan
         return rows
 
-    def solve(self, loads: Array) -> Array:
-        """V X' times one value a row."""
+    def moment(self, loads: Array) -> Array:
+        """X' times one value a row."""
         design = self.design
 
-        def moment(chunk: Chunk) -> Array:
+        def summarise(chunk: Chunk) -> Array:
             return design.at(chunk).transposed_times(chunk.own(loads), design.width)
 
-        return self.solution.posterior @ self.problem.rows.reduce(moment, design.chunk_rows)
+        return self.problem.rows.reduce(summarise, design.chunk_rows)
+
+    def solve(self, loads: Array) -> Array:
+        return self.solution.posterior @ self.moment(loads)
 
     def _centring(self, query: Query) -> Array | None:
         """A row to subtract from each row of the query, where a curve has not been centred."""
@@ -127,14 +132,16 @@ class PenalisedSmoother(Smoother):
             centre = response.mean() if self.solver.centre and query.term is None else 0.0
             coefficients = self.solve(self.working.precision_times(response - centre))
         if query.is_fit:
-            return self.fitted if response is None else self._on_rows(coefficients) + centre
+            return self.fitted if response is None else self.on_rows(coefficients) + centre
         values, centring = self.design.times(query, coefficients), self._centring(query)
         if centring is not None:
             centre = -float(centring @ coefficients)
         return values + centre if query.is_value and centre else values
 
-    def meat(self, noise: Noise) -> Matrix | None:
+    def meat(self, noise: Noise) -> Matrix | Factored | None:
         """The variance of X'Wz, if it is not the scale times X'WX."""
+        if noise.clustering is not None and noise.errors is not None:
+            return dependent_meat(self, noise.clustering, noise.errors)
         if noise.meat is not None or (variances := noise.variances) is None:
             return noise.meat
 
@@ -147,16 +154,30 @@ class PenalisedSmoother(Smoother):
     def full_covariance(self, noise: Noise) -> tuple[float, Covariance]:
         """Of all the coefficients: a scale, and the matrix that it multiplies."""
         posterior, gram = self.solution.posterior, self.solution.gram
-        if noise.variances is None and noise.meat is None and noise.bayesian:
+        if noise.is_plain and noise.bayesian:
             return noise.scale, posterior
         if noise not in self._sandwiches:
-            meat, scale = self.meat(noise), noise.scale
+            meat, scale, own_priors = self.meat(noise), noise.scale, self.own_priors(noise)
 
             def times(right: Array) -> Array:
-                return scale * (gram @ right) if meat is None else meat @ right
+                return own_priors(right) + (
+                    scale * (gram @ right) if meat is None else meat @ right
+                )
 
-            self._sandwiches[noise] = sandwich(posterior, gram, times, scale * noise.bayesian)
+            prior = scale * noise.bayesian
+            if noise.curvature is not None:
+                posterior = self.solver.system(noise.curvature).solve(np.empty(0)).posterior
+            if not self.solver.lambdas:  # so that no bias is left but rounding
+                prior = 0.0
+            self._sandwiches[noise] = sandwich(posterior, gram, times, prior)
         return 1.0, self._sandwiches[noise]
+
+    def own_priors(self, noise: Noise) -> Callable[[Array], Array]:
+        """A part of the meat: a lambda that was chosen at another scale implies another prior."""
+        priors, roots = noise.priors, penalty_roots(self, noise.priors)
+        return lambda right: sum(
+            (priors[k] * (r.T @ (r @ right)) for k, r in roots.items()), 0 * right
+        )
 
     def variance(self, query: Query, noise: Noise) -> Array:
         scale, covariance = self.full_covariance(noise)
@@ -191,8 +212,8 @@ class PenalisedSmoother(Smoother):
         for part in self._parts(query):
             solved = self.solution.posterior @ self.dense_rows(query.take(part)).T
             for i, coefficients in enumerate(np.ascontiguousarray(solved.T), part.start):
-                rows[i] = self.working.precision_times(self._on_rows(coefficients))
+                rows[i] = self.working.precision_times(self.on_rows(coefficients))
         return rows
 
     def transposed(self, loads: Array) -> Array:
-        return self.working.precision_times(self._on_rows(self.solve(loads)))
+        return self.working.precision_times(self.on_rows(self.solve(loads)))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Working
+from npreg.data.dependence import Dependence
 from npreg.data.source import RowSource
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Likelihood
@@ -32,6 +33,10 @@ class Problem:
     likelihood: Likelihood
     validation: Validation | None = None
     predictor: int = 0
+    dependence: Dependence | None = None
+    #: Under that, by term, the scale of the noise at which its smoothing is chosen.
+    noise_scales: dict[str, float] = field(default_factory=dict)
+    given_scale: float | None = None  # in place of the likelihood's
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:
@@ -63,7 +68,8 @@ class Problem:
     @property
     def known_scale(self) -> float | None:
         likelihood = self.likelihood
-        return likelihood.scales[self.predictor] if self.predictor else likelihood.known_scale
+        own = likelihood.scales[self.predictor] if self.predictor else likelihood.known_scale
+        return self.given_scale or own
 
     @property
     def centre(self) -> float:
@@ -78,4 +84,5 @@ class Problem:
     def working_model(self, working: Working) -> Problem:
         """The same terms, as a linear model of a working response."""
         rows = self.rows.replaced(y=working.response, weights=working.weights, offset=None)
-        return Problem(rows, self.parametric, self.smooths, Gaussian(given_scale=self.known_scale))
+        linear = Gaussian(given_scale=self.known_scale)
+        return replace(self, rows=rows, likelihood=linear, validation=None, predictor=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk, Working
+from npreg.data.dependence import Clustering
+from npreg.fitting.scores import Factored
 from npreg.linalg.covariance import Matrix
 from npreg.linalg.solver import Freedom
 from npreg.local.smoother import LocalSmoother
@@ -30,7 +32,17 @@ class Noise:
     scale: float = 1.0
     variances: Array | None = None  # of each row, in place of scale / weight
     bayesian: bool = True  # count the prior's expected squared bias, for splines
-    meat: Matrix | None = None  # X'W diag(variances) W X, if it is known already
+    meat: Matrix | Factored | None = None  # the variance of X'Wz, if it is known already
+    clustering: Clustering | None = None  # of correlated rows, in place of `variances`...
+    errors: Array | None = None  # ...with the residuals whose products estimate their covariances
+    #: By lambda, what a term's own scale adds to the prior's: lambda times the difference.
+    priors: dict[str, float] = field(default_factory=dict)
+    curvature: Array | None = None  # the solver's summary of a bread other than X'WX
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the variances are the scale over the weights."""
+        return self.variances is None and self.meat is None and self.clustering is None
 
 
 def spare(leverage: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.data.dependence import Clustering
 from npreg.data.series import Timeline
 from npreg.formula.coding import Coding
 from npreg.formula.frame import Frame
@@ -30,9 +31,7 @@ def evident_order(frame: Frame, groups: Array | None = None) -> Timeline | None:
     predictor on an even grid. It must not repeat within a group, and all must give the same order.
     """
     kinds = {key: frame.recipe.codings[key].kind for key in frame.predictor_keys}
-    dates = {key: frame.columns[key] for key in kinds if kinds[key] in ("date", "duration")}
-    if isinstance(frame.index, _TIME_INDEXES) and not frame.index.hasnans:
-        dates["the index"] = (frame.index.asi8 - frame.index.asi8.min()).astype(float)
+    dates = _dates(frame)
     found = [_series(times, groups, name) for name, times in dates.items()]
     if not dates:
         lines = (key for key in kinds if kinds[key] == "number" and frame.columns[key].ndim == 1)
@@ -43,42 +42,57 @@ def evident_order(frame: Frame, groups: Array | None = None) -> Timeline | None:
     return first if is_agreed else None
 
 
-def time_order(frame: Frame, table: Table | None, time: Any, groups: Any) -> Timeline:
-    """`time` and `groups` are names of columns, or one value for each row of the data."""
+def _dates(frame: Frame) -> dict[str, Array]:
+    keys, codings = frame.predictor_keys, frame.recipe.codings
+    dates = {key: frame.columns[key] for key in keys if codings[key].kind in ("date", "duration")}
+    if isinstance(frame.index, _TIME_INDEXES) and not frame.index.hasnans:
+        dates["the index"] = (frame.index.asi8 - frame.index.asi8.min()).astype(float)
+    return dates
+
+
+def time_order(
+    frame: Frame, table: Table | None, time: Any, groups: Any, asker: str = "ar1="
+) -> Timeline:
+    """`time` and `groups` are names of columns, or one value for each row of the data.
+
+    statsmodels defines HAC on the rows as they stand, which therefore serve if nothing is dated.
+    """
     codes, within = None, ""
     if groups is not None:
-        parts = groups if _are_names(groups, frame) else [groups]
-        lines = np.array([_column(frame, table, part, "groups") for part in parts])
-        codes = np.unique(lines, axis=1, return_inverse=True)[1].ravel()
+        parts = groups if are_names(groups, frame) else [groups]
+        codes = Clustering.of(*(labels(frame, table, part) for part in parts)).codes
         within = f" within {', '.join(p if isinstance(p, str) else 'groups' for p in parts)}"
     if time is None:
-        if (timeline := evident_order(frame, codes)) is None:
+        timeline = evident_order(frame, codes)
+        if timeline is None and asker != "ar1=" and not _dates(frame):
+            timeline = _series(np.arange(float(len(frame.y))), codes, "the rows")
+        if timeline is None:
             raise ValueError(
-                "ar1= needs the order of the rows in time, and the model leaves that in doubt. "
+                f"{asker} needs the order of the rows in time, and the model leaves that in doubt. "
                 "Name the column of times with time=, and any that tell several series apart "
                 "with groups=. For one series that stands in order, give time=range(len(data))"
             )
-    elif _are_names(time, frame):
+    elif are_names(time, frame):
         raise ValueError(
             f"time= names one column, not {time!r}; make one of dates from their parts"
         )
     else:
         name = time if isinstance(time, str) else "the times given"
-        if (timeline := _series(_column(frame, table, time, "time"), codes, name)) is None:
+        if (timeline := _series(_times(frame, table, time), codes, name)) is None:
             raise ValueError(
-                f"ar1= needs several rows in a series, each at a time of its own, which is not so "
-                f"of {name}{within}. Name the columns that tell the series apart with groups="
+                f"{asker} needs several rows in a series, each at a time of its own, which is not "
+                f"so of {name}{within}. Name the columns that tell the series apart with groups="
             )
     return timeline._replace(name=timeline.name + within)
 
 
-def _are_names(given: Any, frame: Frame) -> bool:
+def are_names(given: Any, frame: Frame) -> bool:
     is_list = isinstance(given, list | tuple) and len(given) not in (0, frame.rows_given)
     return is_list and all(isinstance(name, str) for name in given)
 
 
-def _column(frame: Frame, table: Table | None, given: Any, what: str) -> Array:
-    """As numbers, on the rows of the model."""
+def _given(frame: Frame, table: Table | None, given: Any, what: str) -> tuple[Any, str, Array]:
+    """A column with its name, and the places in it of the model's rows."""
     name = given if isinstance(given, str) else what
     if table is None:
         raise ValueError(
@@ -88,14 +102,31 @@ def _column(frame: Frame, table: Table | None, given: Any, what: str) -> Array:
         if given not in table and given not in table.index.names:
             raise ValueError(f"the data have no column {given!r}, named as {what}")
         given = table[given] if given in table else table.index.get_level_values(given)
-    values = read(table.as_column(given, name), name, table)
-    if what == "time" and not values.is_ordered:
-        values = as_numbers(values, name, table)
+    column = table.as_column(given, name)
+    if column.ndim > 1:
+        raise ValueError(f"{name} has several columns, where one is needed")
     rows = np.arange(table.count) if frame.positions is None else frame.positions
-    if (missing := (values := values.take(rows)).missing()).any():
+    if (missing := column.isna().to_numpy()[rows]).any():
         raise ValueError(
             f"{name} is missing in {table.row_name(rows[missing][0])}, which the model uses"
         )
+    return column, name, rows
+
+
+def labels(frame: Frame, table: Table | None, given: Any) -> Array:
+    """Codes for labels of any type. As floats, long identifiers would merge."""
+    column, name, rows = _given(frame, table, given, "groups")
+    try:
+        return pd.factorize(column.iloc[rows], sort=True)[0]
+    except TypeError:
+        raise ValueError(f"{name} holds values that cannot serve as labels") from None
+
+
+def _times(frame: Frame, table: Table | None, given: Any) -> Array:
+    column, name, rows = _given(frame, table, given, "time")
+    assert table is not None
+    values = read(column, name, table)
+    values = (values if values.is_ordered else as_numbers(values, name, table)).take(rows)
     if values.kind == "category":
         return values.data.astype(float)
     numbers = Coding.learn(values).encode(values, name, table)

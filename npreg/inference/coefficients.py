@@ -15,11 +15,31 @@ from npreg.terms.query import Query
 #: Beyond so many rows times parameters, the influence on each parameter is left out.
 _MOST_DFBETAS = 50_000_000
 
+#: A correlation matrix with an eigenvalue below this has lost a direction.
+_SINGULAR = 1e-10
+
 
 class Test(NamedTuple):
     df: float
-    statistic: float  # F, or chi-squared if the scale is known
+    statistic: float  # F, or chi-squared if the scale is known and there are no clusters
     pvalue: float
+
+
+def wald_test(statistics: Statistics, combinations: Array) -> Test:
+    """That these combinations of the coefficients are 0. NaN if the clusters cannot tell their
+    variance: too few for so many, or each with a coefficient of its own."""
+    smoother, df, wald = statistics.smoother, len(combinations), np.nan
+    if not df or smoother.block is None:
+        return Test(0, wald, wald)
+    covariance = statistics.spread(smoother.coefficient_covariance, combinations)
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(covariance.diagonal())
+        scaled = combinations @ smoother.block.coefficients / errors
+    if np.isfinite(scaled).all() and df < (statistics.clusters or np.inf):
+        correlation = covariance / np.outer(errors, errors)
+        if not statistics.clusters or np.linalg.eigvalsh(correlation)[0] > _SINGULAR:
+            wald = float(scaled @ np.linalg.pinv(correlation, hermitian=True) @ scaled)
+    return Test(df, wald / df if statistics.is_studentised else wald, statistics.tail(wald, df))
 
 
 class Coefficients:
@@ -36,7 +56,7 @@ class Coefficients:
         known, statistics = np.isfinite(self.values), self._statistics
         covariance = np.full((len(known), len(known)), np.nan)
         if known.any():
-            own = statistics.smoother.coefficient_covariance(self.map[known], statistics.noise)
+            own = statistics.spread(statistics.smoother.coefficient_covariance, self.map[known])
             covariance[np.ix_(known, known)] = own
         return covariance
 
@@ -46,14 +66,7 @@ class Coefficients:
 
     def wald_test(self, names: tuple[str, ...]) -> Test:
         own = np.isin(self.names, names) & np.isfinite(self.values)
-        df, errors, wald = int(own.sum()), self.errors[own], np.nan
-        with np.errstate(all="ignore"):
-            scaled = self.values[own] / errors
-        if df and np.isfinite(scaled).all():
-            correlation = self.covariance[np.ix_(own, own)] / np.outer(errors, errors)
-            wald = float(scaled @ np.linalg.pinv(correlation, hermitian=True) @ scaled)
-        statistic = wald / max(df, 1) if self._statistics.use_t else wald
-        return Test(df, statistic, self._statistics.tail(wald, max(df, 1)))
+        return wald_test(self._statistics, self.map[own])
 
     def influence(self) -> dict[str, Array]:
         """statsmodels' columns, with the edf for the number of parameters."""

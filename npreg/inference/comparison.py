@@ -15,15 +15,17 @@ from typing import Any
 
 import numpy as np
 
+from npreg.arrays import Array
 from npreg.fitting.estimate import estimate
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.widths import widest
-from npreg.inference.coefficients import Test
+from npreg.inference.coefficients import Test, wald_test
 from npreg.inference.statistics import NO_DF, Statistics
 from npreg.parallel import dot
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import LocalOptions, Smooth
 from npreg.terms.parametric import ParametricPart
+from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
 
 #: There are at least these many smoothings. They go on until they are as rough as the selected one,
@@ -36,6 +38,9 @@ _BEYOND_DOUBT = 1e-10
 
 #: A p-value near 1 would cancel a small one in the Cauchy combination.
 _GREATEST_PVALUE = 0.9
+
+#: More clusters than this are merged for a test between smooth fits, which smooths each in turn.
+_MOST_BUNDLES = 60
 
 #: The fixed smoothing of a term at each doubling.
 Doubling = Callable[[Smooth[Any], int], Smooth[Any]]
@@ -118,8 +123,12 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
         return Test(max(df, 0.0), np.nan, np.nan)
     if gain <= larger.negligible:
         return Test(df, 0.0, 1.0)
+    if larger.cov_type != "nonrobust" and not (larger.problem.smooths or null.problem.smooths):
+        return wald_test(larger, _restrictions(null, larger, round(df)))
+    if larger.dependence is not None:
+        return _dependent_test(null, larger, df)
     scale = larger.pearson / df_resid if larger.use_t else larger.scale
-    if larger.cov_type == "HC3":
+    if larger.cov_type != "nonrobust":
         # The noise that matters is that of the rows on which the larger model gains its freedom.
         shares = np.maximum(larger.smoother.leverage - null.smoother.leverage, 1e-12)
         scale = dot(shares, larger.noise.variances * larger.smoother.working.weights) / shares.sum()
@@ -129,6 +138,47 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
     share = min(float(np.clip(1 - (_shrunken(larger) - _shrunken(null)) / df, 0.5, 1)), df)
     pvalue = larger.tail(wald / share, df / share, df_resid)
     return Test(df, wald / df if larger.use_t else wald, float(pvalue))
+
+
+def _restrictions(null: Statistics, larger: Statistics, count: int) -> Array:
+    """Combinations of the larger fit's coefficients that are 0 just where the null model holds."""
+    block, plain = larger.smoother.block, null.smoother
+    assert block is not None
+    design, training, rows = block.design, Query.at(null.rows.whole), []
+    sizes = np.sqrt(block.solution.gram.diagonal())
+    for mix in np.random.default_rng(0).standard_normal((count, design.width)):
+        values = block.on_rows(block.solution.posterior @ (sizes * mix))
+        rows.append(
+            block.moment(plain.working.weights * (values - plain.predict(training, values)))
+        )
+    combinations = np.array(rows)  # made uncorrelated, so that the test loses no digits
+    values, vectors = np.linalg.eigh(combinations @ (block.solution.posterior @ combinations.T))
+    return (vectors / np.sqrt(values)).T @ combinations
+
+
+def _dependent_test(null: Statistics, larger: Statistics, df: float) -> Test:
+    """The squared distance between the two fits, over what the errors of each cluster alone would
+    make it. Its degrees of freedom are Satterthwaite's (Rao and Scott 1984), so that no estimated
+    covariance is inverted. Of two ways of clustering, the less significant counts."""
+    from scipy.special import fdtrc
+
+    assert larger.dependence is not None
+    working, training = larger.smoother.working, Query.at(larger.rows.whole)
+
+    def gap(response: Array) -> Array:
+        fits = (s.smoother.predict(training, response) for s in (larger, null))
+        return working.whiten(np.subtract(*fits))
+
+    squares, tests = float((gap(working.response) ** 2).sum()), []
+    for way, noise in zip(larger.dependence.ways, larger.noises):
+        bundles = way.bundled(_MOST_BUNDLES)  # runs of a series stand for clusters
+        gaps = np.array([gap(noise.errors * (bundles.codes == k)) for k in range(bundles.units)])
+        products = gaps @ gaps.T
+        ratio = squares / products.trace()
+        freedom = products.trace() ** 2 / (products**2).sum()
+        tests.append(Test(df, ratio, float(fdtrc(freedom, bundles.units - 1, ratio))))
+    worst = max(tests, key=lambda test: test.pvalue)
+    return worst if larger.is_studentised else worst._replace(statistic=worst.statistic * df)
 
 
 def _shrunken(statistics: Statistics) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from npreg.data.chunk import Chunk
 from npreg.fitting.estimate import Fit, estimate
 from npreg.fitting.selection.newton import descend, differences, stencil
 from npreg.fitting.smoother import Noise
+from npreg.inference.sandwiches import combined, noises
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.local.robust import REJECTED
 from npreg.parallel import CHUNK_ROWS, dot
@@ -51,6 +53,10 @@ class Statistics:
         self.cov_type, self.variance = cov_type, variance
         self.observations = self.rows.survey.observations
         self.use_t = self.likelihood.known_scale is None
+        self.dependence = fit.held.dependence
+        self.clusters = self.dependence.clusters if self.dependence else None
+        #: Whether tests allow for an estimated variance: of the scale, or from so many clusters.
+        self.is_studentised = self.use_t or self.clusters is not None
 
     def _mean_at(self, chunk: Chunk) -> Array:
         return self.likelihood.mean(chunk.plus_offset(self.smoother.at(chunk)))
@@ -150,25 +156,53 @@ class Statistics:
             return self._per_df(dot(self.rows.whole.weights, self.pseudo_errors**2))
         return self._per_df(self.pearson)
 
+    @property
+    def df_inference(self) -> float:
+        """Of the t and F distributions."""
+        return self.df_resid if self.clusters is None else self.clusters - 1.0
+
     @cached_property
+    def noises(self) -> tuple[Noise, ...]:
+        return noises(self)
+
+    @property
     def noise(self) -> Noise:
-        if self.cov_type == "HC3":
-            counts = self.rows.whole.counts
-            errors = self.working_residuals if self.robustness is None else self.pseudo_errors
-            left = np.maximum(1 - self.smoother.leverage / counts, NO_DF)
-            return Noise(self.scale, (errors / left) ** 2 / counts)
-        if self.robustness is not None:
-            return Noise(self.scale, self.scale / self.rows.whole.weights)
-        return Noise(self.scale)
+        """The only one. Two-way clusters have three, which `spread` combines."""
+        (only,) = self.noises
+        return only
+
+    def spread(self, measure: Callable[..., Any], *of: Any) -> Any:
+        """Variances or covariances under `cov_type`, from ``measure(*of, noise)``."""
+        return combined(partial(measure, *of), self.noises, bool(self.problem.smooths))
+
+    def learnable(self, query: Query, variances: Array) -> Array:
+        """As much of them as learning a curve's shape can add to. The broad swings that clusters
+        share pass through any penalty alike, so only the noise at the terms' own scales counts."""
+        scales, learned = (
+            self.problem.noise_scales,
+            [t for t in self.problem.splines if t.is_learned],
+        )
+        own = [scales[t.label] for t in learned if t.label in scales and query.concerns(t.label)]
+        return (
+            np.minimum(variances, self.smoother.variance(query, Noise(max(own))))
+            if own
+            else variances
+        )
 
     @cached_property
     def mean_variance(self) -> float:
         """Of the weighted mean of the working response."""
-        working, variances = self.smoother.working, self.noise.variances
+        working = self.smoother.working
         precision = working.precision_times(np.ones(len(working.weights)))
-        if variances is None:
-            return self.scale / precision.sum()
-        return dot(precision**2, variances) / precision.sum() ** 2
+
+        def of_sum(noise: Noise) -> float:
+            if noise.clustering is not None:
+                return float((noise.clustering.root(precision * noise.errors) ** 2).sum())
+            if noise.variances is None:
+                return self.scale * precision.sum()
+            return dot(precision**2, noise.variances)
+
+        return float(self.spread(of_sum) / precision.sum() ** 2)
 
     @cached_property
     def has_constant(self) -> bool:
@@ -285,12 +319,13 @@ class Statistics:
 
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must lie between 0 and 1, such as 0.05, not {alpha!r}")
-        return float(stdtrit(self.df_resid, 1 - alpha / 2) if self.use_t else ndtri(1 - alpha / 2))
+        level = 1 - alpha / 2
+        return float(stdtrit(self.df_inference, level) if self.is_studentised else ndtri(level))
 
     def tail(self, statistic: Any, df: Any, df_resid: float | None = None) -> Any:
         """The p-value of a Wald or deviance statistic on `df` degrees of freedom."""
         from scipy.special import chdtrc, fdtrc
 
-        if not self.use_t:
+        if not self.is_studentised:
             return chdtrc(df, statistic)
-        return fdtrc(df, self.df_resid if df_resid is None else df_resid, statistic / df)
+        return fdtrc(df, self.df_inference if df_resid is None else df_resid, statistic / df)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
     rank = smoother.curves[label].reference
     rows, is_cut_short = _leading_combinations(smoother.block, label, rank)
     covariance, curve = (
-        smoother.coefficient_covariance(rows, statistics.noise),
+        statistics.spread(smoother.coefficient_covariance, rows),
         rows @ smoother.block.coefficients,
     )
     if not np.isfinite(covariance).all() or not len(rows):
@@ -86,12 +87,24 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
         return Test(rank, np.inf, 0.0)
     z = (curve @ directions)[::-1][:available] / np.sqrt(variances[::-1][:available])
     rank = float(np.clip(rank, 1, np.inf if is_cut_short else available))
+    tail: Any = statistics.tail
+    if statistics.dependence is not None:
+        freedom = statistics.dependence.freedom
+        rank, tail = min(rank, max(freedom // 2, 1)), partial(_hotelling, freedom)
     whole, fraction, z = int(rank), rank % 1, np.pad(z, (0, int(rank) + 1))
     wald = z[:whole] @ z[:whole] + fraction * z[whole] ** 2
     cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
     # The sign of the cross term is arbitrary, so both are averaged.
-    pvalue = statistics.tail(np.array([wald - cross, wald + cross]), rank).mean()
-    return Test(rank, wald / rank if statistics.use_t else wald, float(pvalue))
+    pvalue = tail(np.array([wald - cross, wald + cross]), rank).mean()
+    return Test(rank, wald / rank if statistics.is_studentised else wald, float(pvalue))
+
+
+def _hotelling(freedom: float, wald: Array, rank: float) -> Array:
+    """The p-value if the covariance has so many degrees of freedom. Each direction costs one."""
+    from scipy.special import fdtrc
+
+    left = freedom - rank + 1
+    return fdtrc(rank, left, wald / rank * left / freedom)
 
 
 def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> tuple[Array, bool]:

@@ -67,7 +67,7 @@ class Binomial(GLM):
         return 2 * (log_ratio_term(y, mean) + log_ratio_term(1 - y, 1 - mean))
 
     def _units(self, chunk: Chunk, mean: Array) -> tuple[Array | None, Array | None]:
-        """Cross-validation leaves out one trial, so that their grouping does not matter."""
+        """Cross-validation leaves out one trial, so that their clustering does not matter."""
         if not self.has_trials:
             return chunk.frequencies, None
         return chunk.weights, chunk.weights * chunk.y * (1 - chunk.y) / self.variance(mean)

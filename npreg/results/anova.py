@@ -19,7 +19,8 @@ def anova(*results: Any) -> pd.DataFrame:
     """Compare nested fits of the same response, each with the one before it.
 
     Without smooth terms this is the usual F or likelihood-ratio test. Where the larger model's
-    smoothing was selected, the p-value allows for that.
+    smoothing was selected, the p-value allows for that. The test follows the `cov_type` of the
+    larger fit; without smooth terms it is then the Wald test.
 
     Parameters
     ----------

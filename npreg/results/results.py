@@ -181,6 +181,11 @@ class SmoothResults:
         return self._statistics.df_resid
 
     @property
+    def df_resid_inference(self) -> float:
+        """Of the t and F distributions: `df_resid`, or the number of clusters less 1."""
+        return self._statistics.df_inference
+
+    @property
     def ssr(self) -> float:
         """The weighted sum of squared residuals."""
         return self._statistics.ssr
@@ -197,8 +202,8 @@ class SmoothResults:
 
     @property
     def use_t(self) -> bool:
-        """Whether intervals and tests allow for an estimated scale."""
-        return self._statistics.use_t
+        """Whether intervals and tests allow for an estimated scale, or for few clusters."""
+        return self._statistics.is_studentised
 
     @property
     def scale(self) -> float:
@@ -323,7 +328,7 @@ class SmoothResults:
         Returns
         -------
         pandas.DataFrame
-            `df`, `statistic` (F, or chi-squared if the scale is known) and `pvalue`.
+            `df`, `statistic` (F, or chi-squared unless `use_t`) and `pvalue`.
 
         Examples
         --------
@@ -381,7 +386,7 @@ class SmoothResults:
     def terms(self) -> pd.DataFrame:
         """A row a smooth term: `edf`, and `ref_df`, `statistic` and `pvalue` for its being zero.
 
-        The edf leaves out the constant. The statistic is F, or chi-squared if the scale is known.
+        The edf leaves out the constant. The statistic is F, or chi-squared unless `use_t`.
         """
         columns = ["edf", "ref_df", "statistic", "pvalue"]
         return pd.DataFrame.from_dict(self._fit.term_tests, "index", float, columns)

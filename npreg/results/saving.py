@@ -1,9 +1,17 @@
 """A labelled fit as the content of a saved file, with its rows or with what it needs of them."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from npreg.fitting.smoother import Noise
+from npreg.data.dependence import Clustering, Dependence
+from npreg.data.series import Timeline
+from npreg.fitting.estimate import settled
+from npreg.fitting.problem import Problem
+from npreg.fitting.scores import Factored
+from npreg.fitting.smoother import Noise, Smoother
 from npreg.inference.statistics import Statistics
+from npreg.linalg.covariance import Matrix
 from npreg.results.labelled import LabelledFit
 from npreg.storage import fits, format1
 
@@ -20,27 +28,86 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "cov_type": statistics.cov_type,
         "variance_model": fit.variance and to_content(fit.variance, data),
         "reference": fit.reference,
+        "dependence": statistics.dependence and _plain_dependence(statistics.dependence, data),
+        "noise_scales": statistics.problem.noise_scales,
     }
     if not data:
         assert block is not None
         content["statistics"] = {name: getattr(statistics, name) for name in statistics.KEPT}
-        content["noise"] = statistics.scale, fits.plain_matrix(block.meat(statistics.noise))
+        content["noises"] = [
+            (noise.scale, _plain_meat(block.meat(noise)), noise.priors, noise.curvature)
+            for noise in statistics.noises
+        ]
         content["findings"] = {name: getattr(fit, name) for name in fit.KEPT}
     return content
 
 
 def from_content(content: dict[str, Any], version: int) -> LabelledFit:
     variance = content["variance_model"] and from_content(content["variance_model"], version)
+    errors = {
+        "dependence": _read_dependence(content.get("dependence")),
+        "noise_scales": content.get("noise_scales", {}),
+    }
     if version == 1:
         frame, fit = format1.from_plain(content)
         reference = float(variance.statistics.mean.mean()) if variance else 1.0
     else:
-        frame, fit = fits.from_plain(content, fits.stored_smoother)
-        reference = content["reference"]
+        frame, fit = fits.from_plain(content, partial(_smoother, errors))
+        fit = replace(fit, written=replace(fit.written, **errors), held=replace(fit.held, **errors))
+        fit, reference = (
+            replace(fit, smoother=settled(fit.smoother, fit.held)),
+            content["reference"],
+        )
     statistics = Statistics(fit, content["cov_type"], variance.statistics if variance else None)
     vars(statistics).update(content.get("statistics", {}))
-    if "noise" in content:
-        statistics.noise = Noise(content["noise"][0], meat=fits.read_matrix(content["noise"][1]))
+    if "noise" in content:  # from before there could be several
+        content = content | {"noises": [(*content["noise"], {}, None)]}
+    if "noises" in content:
+        statistics.noises = tuple(
+            Noise(scale, meat=_read_meat(meat), priors=priors, curvature=curvature)
+            for scale, meat, priors, curvature in content["noises"]
+        )
     labelled = LabelledFit(frame, statistics, variance, reference)
     vars(labelled).update(content.get("findings", {}))
     return labelled
+
+
+def _smoother(errors: dict[str, Any], content: dict[str, Any], held: Problem) -> Smoother:
+    return fits.stored_smoother(content, replace(held, **errors))
+
+
+def _plain_dependence(dependence: Dependence, data: bool) -> dict[str, Any]:
+    """Without the rows, the numbers of clusters and of lags are kept."""
+    rows, timeline = slice(None if data else 0), dependence.timeline
+    return {
+        "ways": [(way.codes[rows], way.units, way.lags) for way in dependence.ways],
+        "name": dependence.name,
+        "is_corrected": dependence.is_corrected,
+        "timeline": timeline and (timeline.order[rows], timeline.steps[rows], timeline.name),
+    }
+
+
+def _read_dependence(plain: dict[str, Any] | None) -> Dependence | None:
+    if plain is None:
+        return None
+    ways, timeline = tuple(Clustering(*way) for way in plain["ways"]), plain["timeline"]
+    return Dependence(ways, plain["name"], plain["is_corrected"], timeline and Timeline(*timeline))
+
+
+def _plain_meat(meat: Matrix | Factored | None) -> Any:
+    if not isinstance(meat, Factored):
+        return fits.plain_matrix(meat)
+    factor = meat.factor
+    return {
+        "factor": (factor.data, factor.indices, factor.indptr),
+        "shape": factor.shape,
+        "lags": meat.lags,
+    }
+
+
+def _read_meat(plain: Any) -> Matrix | Factored | None:
+    if not (isinstance(plain, dict) and "factor" in plain):
+        return fits.read_matrix(plain)
+    from scipy import sparse
+
+    return Factored(sparse.csr_array(plain["factor"], shape=plain["shape"]), plain["lags"])

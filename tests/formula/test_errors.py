@@ -58,7 +58,7 @@ def test_bad_formulas_are_underlined_with_the_right_spelling(terms, advice, unde
         ("s(x)", {"weights": "weight"}, "no column 'weight'"),
         ("s(x)", {"weights": [1, 2]}, "2 values"),
         ("s(x)", {"missing": "skip"}, "'drop', 'raise'"),
-        ("s(x)", {"cov_type": "HC1"}, "HC3"),
+        ("s(x)", {"cov_type": "HC4"}, "HC3"),
         ("s(x)", {"ar1": 1}, "between -1 and 1"),
         ("lo(x)", {"ar1": True}, r"lo\(x\) is a local term"),
         ("s(x, lam=1)", {"validation": DATA}, "none is left"),

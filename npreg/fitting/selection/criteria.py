@@ -15,7 +15,7 @@ limit of the dispersion, so that overdispersed counts are not drawn as signal.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Criterion:
     scale: float | None = None  # if it is known
     validation: Validation | None = None
     may_overdisperse: bool = False
+    noise_scales: dict[str, float] = field(default_factory=dict)  # under dependent errors
     slack: float = 0.0  # a gain that is not worth another step; inf if a scan will do
     other_edf: float = 0.0  # of the terms that are held meanwhile
     unpenalised: float = 0.0
@@ -63,7 +64,16 @@ class Criterion:
         likelihood, rows = problem.likelihood, problem.rows.survey.observations
         is_fixed = likelihood.family is not None and not len(likelihood.theta)
         may_overdisperse = name == "reml" and is_fixed and problem.is_open
-        return cls(name, rows, problem.known_scale, problem.validation, may_overdisperse)
+        scale, scales = problem.known_scale, problem.noise_scales
+        return cls(name, rows, scale, problem.validation, may_overdisperse, scales)
+
+    def for_term(self, label: str) -> Criterion:
+        """At a term's own scale. Rows that are left out one by one would still be predicted by
+        their clusters, so CV gives way to its estimate by Cp."""
+        if label not in self.noise_scales or self.validation is not None:
+            return self
+        name = "gcv" if self.name == "cv" else self.name
+        return replace(self, name=name, scale=self.noise_scales[label], may_overdisperse=False)
 
     def given(self, floor: float, unpenalised: float) -> Criterion:
         return replace(self, floor=max(floor, self.floor), unpenalised=unpenalised)

@@ -29,6 +29,8 @@ def without_copies(problems: Sequence[Problem]) -> tuple[InMemory, int] | None:
     count = source.survey.rows
     if "rho" in likelihood.parameters or count < _LEAST_ROWS or source.survey.observations > count:
         return None
+    if problems[0].dependence is not None:  # copies in a cluster are part of its design effect
+        return None
     terms: list[Any] = [term for p in problems for term in (*p.smooths, *p.parametric.terms)]
     keys, sample = [key for term in terms for key in term.keys], source.survey.sample
     responses = np.concatenate([chunk.y for chunk in sample])

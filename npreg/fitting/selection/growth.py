@@ -78,7 +78,21 @@ def check_basis(
     shares = (_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in term.options.degree)
     has_room = math.prod(map(len, values)) > _VALUES_A_FUNCTION * size
     crowding = edf / (size * math.prod(shares))
-    return BasisCheck(size, edf, crowding, lack_of_fit(term, values, block), has_room)
+    left_over = lack_of_fit(term, values, block)
+    if left_over.pvalue < 1 and (scale := block.problem.noise_scales.get(term.label)):
+        cells = left_over.bins ** len(values) * len(term.curves)
+        left_over = _deflated(left_over, cells, scale / _noise(block))
+    return BasisCheck(size, edf, crowding, left_over, has_room)
+
+
+def _deflated(found: LackOfFit, cells: int, effect: float) -> LackOfFit:
+    """As a chi-squared statistic over its design effect (Rao and Scott 1981)."""
+    from scipy.special import chdtrc
+
+    spread = math.sqrt(2 * cells)
+    squares = max(cells + found.statistic * spread, 0) / max(effect, 1)
+    pvalue = max(found.pvalue, float(chdtrc(cells, squares)))
+    return found._replace(statistic=(squares - cells) / spread, pvalue=pvalue)
 
 
 def _size(term: Smooth[SplineOptions]) -> int:
@@ -194,7 +208,8 @@ class Growth:
         self._noise = 0.0 if block is None else _noise(block)
         for term in self._shaped:
             (values,), is_automatic = self._values[term.label], term.label in self._automatic
-            means = cell_means(term, values, problem, block)
+            own = replace(problem, given_scale=problem.noise_scales.get(term.label))
+            means = cell_means(term, values, own, block)
             shape = means and learn_shape(
                 term.options, values, means, self._most(term), is_automatic
             )

@@ -1,0 +1,87 @@
+"""Which rows may have correlated errors: those of one cluster, or those that are near in time."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.series import Timeline
+
+
+class Clustering(NamedTuple):
+    """Each row belongs to a unit: its cluster, or its place in time. Units that are k apart count
+    as correlated with Bartlett's weight 1 - k / (lags + 1) (Newey and West 1987)."""
+
+    codes: Array
+    units: int
+    lags: int = 0
+
+    @classmethod
+    def of(cls, *labels: Array) -> Clustering:
+        """The clusters of the rows that agree in every label."""
+        codes = np.zeros(len(labels[0]), np.intp)
+        for own in labels:
+            codes = np.unique(own, return_inverse=True)[1] + codes * len(own)
+        distinct, codes = np.unique(codes, return_inverse=True)
+        return cls(codes, len(distinct))
+
+    @classmethod
+    def along(cls, timeline: Timeline, lags: int) -> Clustering:
+        """Empty units keep one series out of the reach of the next."""
+        places = np.append(0, np.cumsum(1 + lags * np.isinf(timeline.steps)))
+        return cls(places[np.argsort(timeline.order)], int(places[-1]) + 1, lags)
+
+    def bundled(self, most: int) -> Clustering:
+        """At most so many clusters, each a run of units that is longer than the lags."""
+        return Clustering.of(self.codes // max(self.lags + 1, -(-self.units // most)))
+
+    def summing(self, loads: Array, place: slice | None = None) -> Any:
+        """The sparse matrix that adds up rows by unit, each times its load."""
+        from scipy import sparse
+
+        codes = self.codes if place is None else self.codes[place]
+        entries = loads, codes, np.arange(len(codes) + 1)
+        return sparse.csc_array(entries, shape=(self.units, len(codes)))
+
+    def root(self, values: Array) -> Array:
+        """From a value for each row (or a column of them) to terms whose squares add up to the
+        estimated variance of their sum."""
+        return windows(self.summing(np.ones(len(self.codes))) @ values, self.lags)
+
+
+def windows(values: Array, lags: int, padding: bool = True) -> Array:
+    """Scaled sums of each `lags` + 1 neighbours, a root of Bartlett's weights. Without `padding`,
+    its transpose."""
+    if not lags:
+        return values
+    widths = [(1 + lags * padding, lags * padding)] + [(0, 0)] * (values.ndim - 1)
+    totals = np.cumsum(np.pad(values, widths), axis=0)
+    return (totals[lags + 1 :] - totals[: -lags - 1]) / np.sqrt(lags + 1)
+
+
+class Dependence(NamedTuple):
+    ways: tuple[Clustering, ...]  # two for two-way clusters
+    name: str  # of the columns that give them
+    is_corrected: bool  # whether to apply statsmodels' factor for small samples
+    timeline: Timeline | None = None  # None for clusters
+
+    @property
+    def clusters(self) -> int | None:
+        """Their number, in the way that has fewer."""
+        return None if self.timeline else min(way.units for way in self.ways)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of an estimated variance; for Bartlett's weights, Tukey's."""
+        rows, lags = self.ways[0].units, self.ways[0].lags
+        if self.clusters is not None:
+            return self.clusters - 1.0
+        return max(rows * 3 * (lags + 1) / (2 * (lags + 1) ** 2 + 1) - 1, 1.0)
+
+    def clusterings(self) -> list[Clustering]:
+        """Two ways count the cells that they share twice, so those come third, to be subtracted
+        (Cameron, Gelbach and Miller 2011)."""
+        cells = [Clustering.of(*(way.codes for way in self.ways))] if len(self.ways) > 1 else []
+        return [*self.ways, *cells]

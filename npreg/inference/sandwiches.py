@@ -1,0 +1,108 @@
+"""What each `cov_type` assumes of the noise, with statsmodels' corrections for small samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk
+from npreg.fitting.design_effects import spline_view
+from npreg.fitting.scores import kept_shares
+from npreg.fitting.smoother import Noise
+
+if TYPE_CHECKING:
+    from npreg.inference.statistics import Statistics
+
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+
+#: The power of 1 - leverage by which a squared residual is divided (MacKinnon and White 1985).
+_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+
+#: Less than this of a row's variance is none; and so is this, in the eigenvalues of a correlation.
+_LEAST_LEFT, _ROUNDING = 1e-6, 1e-9
+
+
+def noises(statistics: Statistics) -> tuple[Noise, ...]:
+    """One; or for two-way clusters three, by `Dependence.clusterings`."""
+    cov_type, problem, scale = statistics.cov_type, statistics.problem, statistics.scale
+    is_robust = statistics.robustness is not None
+    if cov_type == "nonrobust":
+        return (Noise(scale, scale / statistics.rows.whole.weights if is_robust else None),)
+    errors = statistics.pseudo_errors if is_robust else statistics.working_residuals
+    power, count = _POWERS.get(cov_type, 0), statistics.observations
+    noise = Noise(scale, curvature=None if power else _observed_information(statistics))
+    spent = count / statistics.df_resid if statistics.df_resid else math.nan
+    if (dependence := problem.dependence) is None:
+        counts, left = statistics.rows.whole.counts, 1.0
+        if power:
+            left = np.maximum(1 - statistics.smoother.leverage / counts, _LEAST_LEFT)
+        variances = (errors / left ** (power / 2)) ** 2 / counts
+        return (replace(noise, variances=variances * spent if cov_type == "HC1" else variances),)
+    if problem.smooths:
+        # A curve rests on fewer clusters at any one place than a coefficient does. As in HC3, the
+        # residuals become about those of the fits that omit a cluster (Bell and McCaffrey 2002).
+        block, terms = spline_view(statistics.fit)
+        shares = [kept_shares(block, term, way) for term in terms for way in dependence.ways]
+        errors = errors / np.min(shares, axis=0)
+    priors = {
+        setting.name: (problem.noise_scales[term.label] - scale) * (setting.held or 0.0)
+        for term in problem.splines
+        for setting in term.settings()
+        if term.label in problem.noise_scales
+    }
+    found = []
+    for way in dependence.clusterings():
+        factor = spent if dependence.timeline else spent * (1 - 1 / count) / (1 - 1 / way.units)
+        own = errors * math.sqrt(factor) if dependence.is_corrected else errors
+        found.append(replace(noise, clustering=way, errors=own, priors=priors))
+    return tuple(found)
+
+
+def _observed_information(statistics: Statistics) -> Array | None:
+    """The bread of statsmodels' GLM, if it is not the expected information. A smooth keeps the
+    expected one, since too few rows bear on its rough directions to observe theirs."""
+    likelihood, block = statistics.likelihood, statistics.smoother.block
+    family: Any = likelihood.family
+    is_canonical = family is None or likelihood.link_name == likelihood.canonical_link.lower()  # type: ignore[attr-defined]
+    if is_canonical or statistics.problem.smooths or block is None:
+        return None
+
+    def summarise(chunk: Chunk) -> Array:
+        eta = chunk.plus_offset(block.at(chunk))
+        mean, (slope, bend) = likelihood.mean(eta), likelihood.mean_slopes(eta)
+        variance = np.maximum(likelihood.variance(mean), 1e-300)
+        turn = (bend - slope**2 / variance * family.variance.deriv(mean)) / variance
+        weights = block.working_at(chunk).weights - chunk.weights * (chunk.y - mean) * turn
+        return block.solver.summarise(block.design.at(chunk), weights, chunk.y)
+
+    report = statistics.fit.report
+    is_maximum = report.converged and not report.separated
+    return statistics.rows.reduce(summarise, block.design.chunk_rows) if is_maximum else None
+
+
+def combined(measure: Callable[[Noise], Any], parts: Sequence[Noise], is_floored: bool) -> Any:
+    """Variances, or a covariance matrix, under these `noises`.
+
+    The two-way estimate is a difference, and need not be positive. Where it is not, or everywhere
+    if `is_floored`, a variance is at least the larger one-way one (MacKinnon, Nielsen and Webb
+    2024), and the correlations are those of the two ways' sum, which is always definite.
+    """
+    if len(parts) == 1:
+        return measure(parts[0])
+    first, second, cells = (np.asarray(measure(noise)) for noise in parts)
+    both, is_matrix = first + second - cells, first.ndim == 2
+    own, *ways = (m.diagonal() if is_matrix else m for m in (both, first, second))
+    floor = np.maximum(*ways)
+    variances = np.maximum(own, floor) if is_floored else np.where(own > 0, own, floor)
+    if not is_matrix or not np.isfinite(both).all():
+        return both if is_matrix else variances
+    sds = np.sqrt(np.maximum(ways[0] + ways[1], 1e-300))
+    if not is_floored and (np.linalg.eigvalsh(both / np.outer(sds, sds)) > -_ROUNDING).all():
+        return both
+    factors = np.sqrt(np.maximum(variances, 0)) / sds
+    return (first + second) * np.outer(factors, factors)
