@@ -14,9 +14,10 @@ from npreg.fitting.design import Design
 from npreg.fitting.fitter import Step, WorkingRule
 from npreg.fitting.penalised_smoother import PenalisedSmoother, leverage_of
 from npreg.fitting.problem import Problem
+from npreg.fitting.selection.by_term import search_by_term
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.lambdas import LambdaObjective, WeightEffect
-from npreg.fitting.selection.search import Choice, Search
+from npreg.fitting.selection.search import Choice
 from npreg.fitting.smoother import Smoother, spare
 from npreg.limits import MAX_BAND_REACH, MAX_DENSE_COEFFICIENTS
 from npreg.linalg.banded import BandedSolver
@@ -204,7 +205,8 @@ class PenalisedFitter:
             return Choice.held(self._settings)
         start = None if previous is None or is_global else self._lams(previous)
         with self.solver.threads:
-            return Search(self._objective(reduced, criterion), self._settings).run(start)
+            objective = partial(self._objective, reduced)
+            return search_by_term(objective, criterion, self._settings, start)
 
     def smoother(
         self, reduced: Reduced, choice: Choice, like: Smoother | None = None
