@@ -58,4 +58,5 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> tuple[Fit, Fit, 
 
 def _alone(fit: Fit, written: Problem, held: Problem) -> Fit:
     held = replace(held, smooths=fit.held.smooths, validation=None)
+    held = replace(held, noise_scales=fit.held.noise_scales)
     return replace(fit, written=written, held=held, smoother=settled(fit.smoother, held))
