@@ -63,11 +63,12 @@ class Functional:
 
     @cached_property
     def errors(self) -> Array:
-        variances = self.statistics.smoother.variance(self.query, self.statistics.noise)
-        return np.sqrt(variances * self._adaptation + self._shared_variance)
+        variances = self.statistics.spread(self.statistics.smoother.variance, self.query)
+        learning = self.statistics.learnable(self.query, variances) * (self._adaptation - 1)
+        return np.sqrt(variances + learning + self._shared_variance)
 
     def covariance(self, points: Array) -> Array:
-        own = self.statistics.smoother.covariance(self.query.take(points), self.statistics.noise)
+        own = self.statistics.spread(self.statistics.smoother.covariance, self.query.take(points))
         return own * self._adaptation + self._shared_variance
 
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
@@ -101,8 +102,8 @@ class Functional:
         values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
         root = vectors[:, values > _IDLE] * np.sqrt(values[values > _IDLE])
         root *= np.sign(np.arange(1, len(root) + 1) ** 0.5 @ root)  # signs that any BLAS agrees on
-        random, df = np.random.default_rng(_SEED), statistics.df_resid
-        chi = np.sqrt(random.chisquare(df, _DRAWS) / df) if statistics.use_t else 1
+        random, df = np.random.default_rng(_SEED), statistics.df_inference
+        chi = np.sqrt(random.chisquare(df, _DRAWS) / df) if statistics.is_studentised else 1
         peaks = np.abs(root[:, ::-1] @ random.standard_normal((root.shape[1], _DRAWS))).max(axis=0)
         return max(float(np.quantile(peaks / chi, 1 - alpha)), pointwise)
 
