@@ -18,6 +18,7 @@ from npreg.formula.frame import Frame
 from npreg.formula.timeline import evident_order
 from npreg.inference.checks import MOST_LEVELS, Check, Checks
 from npreg.inference.statistics import Statistics
+from npreg.results import dependence_notes
 from npreg.terms.options import Smooth
 
 #: A note needs this p-value, which is this many standard errors on one side...
@@ -112,7 +113,8 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
 class Diagnosis:
     def __init__(self, frame: Frame, statistics: Statistics) -> None:
         self._frame, self._statistics, self._whole = frame, statistics, statistics.rows.whole
-        time = self._whole.timeline or evident_order(frame)
+        given = statistics.dependence.timeline if statistics.dependence else self._whole.timeline
+        time = given or evident_order(frame)
         self._checks = Checks(statistics, frame.predictor_keys, time)
         self._is_gaussian = statistics.likelihood.name == "Gaussian"
         self._has_ar1 = self._whole.timeline is not None
@@ -140,6 +142,7 @@ class Diagnosis:
             return []
         bases = map(self._basis, self._statistics.fit.written.splines)
         notes = [self._variance() or self._normality(), self._serial(), self._dispersion(), *bases]
+        notes += dependence_notes.notes(self._frame, self._statistics, self._checks)
         return [note for note in [*notes, self._concurvity()] if note]
 
     def _variance_term(self, key: str) -> str | None:
@@ -154,7 +157,7 @@ class Diagnosis:
         return None if is_number and (values == np.round(values)).all() else f"s({key})"
 
     def _variance(self) -> str | None:
-        if not self._is_gaussian or self._statistics.cov_type == "HC3":
+        if not self._is_gaussian or self._statistics.cov_type != "nonrobust":
             return None
         spreads = self._checks.spreads
         clear = [k for k, s in spreads.items() if s.check.pvalue < _CLEAR and s.ratio > _SD_RATIO]
@@ -175,6 +178,8 @@ class Diagnosis:
     def _serial(self) -> str | None:
         checks = self._checks
         if self._whole.frequencies is not None:  # a table of counts has no order
+            return None
+        if dependence_notes.allows_for_order(self._statistics, checks):
             return None
         if self._statistics.likelihood.parameters.get("rho", 0) > _RANDOM_WALK:
             return (
@@ -219,10 +224,11 @@ class Diagnosis:
         if self._has_ar1:
             return "AR(1) errors do not remove it: add a missing term, or thin the series"
         if statistics.likelihood.family is not None:
-            return f"{condition}, add a missing trend or season, or thin the series"
+            return f"{condition}, add a missing trend or season, or use cov_type='HAC'"
         terms = "s() terms with " * bool(statistics.problem.locals)
-        instead = " in place of HC3" * (statistics.cov_type == "HC3")
-        return f"{condition}, use {terms}fit(ar1=True){instead}"
+        instead = f" in place of {statistics.cov_type}" * (statistics.cov_type != "nonrobust")
+        other = " with more lags" if statistics.cov_type == "HAC" else ""
+        return f"{condition}, use {terms}fit(ar1=True){instead}, or cov_type='HAC'{other}"
 
     def _absorbs_noise(self, least: float) -> bool:
         """Each degree of freedom lowers the residuals' correlation by little more than 1 / n."""
@@ -256,9 +262,9 @@ class Diagnosis:
             return None
         written, is_reml = statistics.fit.written, statistics.fit.report.criterion == "reml"
         is_misled = any(term.options.is_selected for term in written.smooths)
-        is_misled &= not (is_reml and written.is_open)
+        is_misled &= not (is_reml and written.is_open) and written.dependence is None
         harms = ["the standard errors are too small"]
-        if statistics.cov_type == "HC3":
+        if statistics.cov_type != "nonrobust":
             harms = ["intervals for new observations are too narrow"]
         harms += ["the smoothing, which assumes a scale of 1, may follow the noise"] * is_misled
         remedy = {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npreg.results import dependence_notes
 from npreg.results.notes import fit_messages, listed
 from npreg.results.rendering import Block, SmoothSummary
 from npreg.terms.knots import sizes
@@ -95,6 +96,8 @@ def _facts(results: SmoothResults) -> list[list[str]]:
     if results.rho is not None:
         left.append((f"AR(1) rho ({how}):", f"{results.rho:.3f}"))
         right.append(("Time order:", fit.time_name))
+    for fact in dependence_notes.facts(fit.statistics):
+        min(left, right, key=len).append(fact)
     if fit.variance is not None:
         left.append(
             ("Variance model:", fit.variance.frame.recipe.formula.partition("~")[2].strip())
@@ -109,6 +112,9 @@ def _method(results: SmoothResults, term: Smooth[Any]) -> str:
     options, name = term.options, results.labelled_fit.statistics.fit.report.criterion
     if not options.is_selected:
         return "given" if options.df is None else "df"
+    is_scaled = term.label in results.labelled_fit.statistics.problem.noise_scales
+    if is_scaled and (isinstance(options, LocalOptions) or name in ("gcv", "cv")):
+        return "Cp"
     if isinstance(options, LocalOptions) and name != "validation":
         return (
             "plug-in" if options.select == "plugin" else _CRITERIA["cv" if name == "reml" else name]
