@@ -21,6 +21,7 @@ from npreg.formula.unused import unused_factors
 from npreg.inference.checks import MOST_LEVELS, Check, Checks
 from npreg.inference.likeness import Likeness, clearest_likeness
 from npreg.inference.statistics import Statistics
+from npreg.results import dependence_notes
 from npreg.terms.options import Smooth
 
 #: A note needs this p-value, which is this many standard errors on one side...
@@ -112,23 +113,13 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
     }
 
 
-def _likeness_note(likeness: Likeness) -> str:
-    name = likeness.name
-    column = name[2:-1] if name.startswith("Q(") else repr(name)
-    return (
-        f"Rows with the same {name} have alike residuals (correlation {likeness.correlation:.2f}), "
-        f"so standard errors may be {likeness.design_effect**0.5:.1f} times too small. If its "
-        f"levels are groups, such as subjects or sites, add re({name}), or use "
-        f"fit(cov_type='cluster', cov_kwds={{'groups': {column}}})."
-    )
-
-
 class Diagnosis:
     def __init__(self, frame: Frame, statistics: Statistics) -> None:
         groups = {key for term in frame.smooths for key in term.groups}
         keys = tuple(key for key in frame.predictor_keys if key not in groups)
         self._frame, self._statistics, self._whole = frame, statistics, statistics.rows.whole
-        time = self._whole.timeline or evident_order(frame)
+        given = statistics.dependence.timeline if statistics.dependence else self._whole.timeline
+        time = given or evident_order(frame)
         self._checks = Checks(statistics, keys, time)
         self._is_gaussian = statistics.likelihood.name == "Gaussian"
         self._has_ar1 = self._whole.timeline is not None
@@ -163,8 +154,9 @@ class Diagnosis:
             return []
         bases = map(self._basis, self._statistics.fit.written.splines)
         is_grouped = likeness is not None and self._checks.time is None  # which explains the order
-        alike = likeness and _likeness_note(likeness), None if is_grouped else self._serial()
+        alike = likeness and dependence_notes.likeness_note(likeness), None if is_grouped else self._serial()
         notes = [self._variance() or self._normality(), *alike, self._dispersion(), *bases]
+        notes += dependence_notes.notes(self._frame, self._statistics, self._checks)
         return [note for note in [*notes, self._concurvity()] if note]
 
     def _variance_term(self, key: str) -> str | None:
@@ -179,7 +171,7 @@ class Diagnosis:
         return None if is_number and (values == np.round(values)).all() else f"s({key})"
 
     def _variance(self) -> str | None:
-        if not self._is_gaussian or self._statistics.cov_type == "HC3":
+        if not self._is_gaussian or self._statistics.cov_type != "nonrobust":
             return None
         spreads = self._checks.spreads
         clear = [k for k, s in spreads.items() if s.check.pvalue < _CLEAR and s.ratio > _SD_RATIO]
@@ -200,6 +192,8 @@ class Diagnosis:
     def _serial(self) -> str | None:
         checks = self._checks
         if self._whole.frequencies is not None:  # a table of counts has no order
+            return None
+        if dependence_notes.allows_for_order(self._statistics, checks):
             return None
         if self._statistics.likelihood.parameters.get("rho", 0) > _RANDOM_WALK:
             return (
@@ -244,10 +238,11 @@ class Diagnosis:
         if self._has_ar1:
             return "AR(1) errors do not remove it: add a missing term, or thin the series"
         if statistics.likelihood.family is not None:
-            return f"{condition}, add a missing trend or season, or thin the series"
+            return f"{condition}, add a missing trend or season, or use cov_type='HAC'"
         terms = "s() terms with " * bool(statistics.problem.locals)
-        instead = " in place of HC3" * (statistics.cov_type == "HC3")
-        return f"{condition}, use {terms}fit(ar1=True){instead}"
+        instead = f" in place of {statistics.cov_type}" * (statistics.cov_type != "nonrobust")
+        other = " with more lags" if statistics.cov_type == "HAC" else ""
+        return f"{condition}, use {terms}fit(ar1=True){instead}, or cov_type='HAC'{other}"
 
     def _absorbs_noise(self, least: float) -> bool:
         """Each degree of freedom lowers the residuals' correlation by little more than 1 / n."""
@@ -281,9 +276,10 @@ class Diagnosis:
             return None
         written, is_reml = statistics.fit.written, statistics.fit.report.criterion == "reml"
         is_guarded = is_reml and not written.randoms and (written.is_open or not written.splines)
-        is_misled = not is_guarded and any(term.options.is_selected for term in written.smooths)
+        is_misled = any(term.options.is_selected for term in written.smooths)
+        is_misled &= not is_guarded and written.dependence is None
         harms = ["the standard errors are too small"]
-        if statistics.cov_type == "HC3":
+        if statistics.cov_type != "nonrobust":
             harms = ["intervals for new observations are too narrow"]
         harms += ["the smoothing, which assumes a scale of 1, may follow the noise"] * is_misled
         remedy = {

@@ -15,7 +15,7 @@ limit of the dispersion, so that overdispersed counts are not drawn as signal.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Criterion:
     validation: Validation | None = None
     may_overdisperse: bool = False
     is_capped: bool = True  # random effects may rightly take nearly all the degrees of freedom
+    noise_scales: dict[str, float] = field(default_factory=dict)  # under dependent errors
     slack: float = 0.0  # a gain that is not worth another step; inf if a scan will do
     other_edf: float = 0.0  # of the terms that are held meanwhile
     unpenalised: float = 0.0
@@ -67,8 +68,17 @@ class Criterion:
         if estimated and name != "reml":
             other = "validation=" if problem.validation else f"select={name!r} in {stated[name]}"
             raise ValueError(f"the variance of {estimated[0]} is estimated by REML: remove {other}")
-        is_fixed = is_fixed and name == "reml" and problem.is_open and not estimated
-        return cls(name, rows, problem.known_scale, problem.validation, is_fixed, not estimated)
+        may_overdisperse = name == "reml" and is_fixed and problem.is_open and not estimated
+        scale, scales = problem.known_scale, problem.noise_scales
+        return cls(name, rows, scale, problem.validation, may_overdisperse, not estimated, scales)
+
+    def for_term(self, label: str) -> Criterion:
+        """At a term's own scale. Rows that are left out one by one would still be predicted by
+        their clusters, so CV gives way to its estimate by Cp."""
+        if label not in self.noise_scales or self.validation is not None:
+            return self
+        name = "gcv" if self.name == "cv" else self.name
+        return replace(self, name=name, scale=self.noise_scales[label], may_overdisperse=False)
 
     def given(self, floor: float, unpenalised: float) -> Criterion:
         return replace(self, floor=max(floor, self.floor), unpenalised=unpenalised)
