@@ -117,6 +117,11 @@ class Smoother(ABC):
         return {}
 
     @property
+    def windows(self) -> list[tuple[Array | slice, LocalSmoother]]:
+        """The local fits, each with the rows that it is fitted to."""
+        return [(slice(None), local) for local in self.local_fits.values()]
+
+    @property
     def test_freedom(self) -> dict[str, Freedom]:
         """`curves`, by a route cheap enough to compare many fits."""
         return self.curves
