@@ -91,6 +91,11 @@ def compare(
         is_rough_enough = spent >= larger.smoother.reference_df or spent < before + 1
         if times + 1 >= _LEAST_DOUBLINGS and is_rough_enough:
             break
+    return combined(own, pvalues)
+
+
+def combined(own: Test, pvalues: list[float]) -> Test:
+    """A test, with the Cauchy combination of these p-values for its own."""
     usable = np.clip([p for p in pvalues if not np.isnan(p)], 1e-300, _GREATEST_PVALUE)
     if not len(usable):
         return own
