@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -20,6 +20,7 @@ from npreg.fitting.smoother import Smoother
 from npreg.local.robust import bisquare_weights
 from npreg.parallel import dot
 from npreg.rounding import rounding, rounding_squares
+from npreg.terms.levels import LevelsTerm
 from npreg.terms.local import LocalTerm
 
 #: The working problem on any chunk of the rows.
@@ -71,6 +72,22 @@ class Fitter(Protocol):
         """Its product with `move` is the weighted sum of squares by which the fit moves."""
 
 
+def working_on(working: Working, rows: Array | slice) -> Working:
+    if isinstance(rows, slice):
+        return working
+    units, scatter = (v if v is None else v[rows] for v in (working.units, working.scatter))
+    return Working(working.weights[rows], working.response[rows], units=units, scatter=scatter)
+
+
+def merged(choices: Sequence[Choice]) -> Choice:
+    return Choice(
+        {name: value for choice in choices for name, value in choice.values.items()},
+        lambda: [trace for choice in choices for trace in choice.traces()],
+        all(choice.converged for choice in choices),
+        tuple(label for choice in choices for label in choice.rough),
+    )
+
+
 class RowwiseFitter:
     """For local terms, which need every row: the reduced problem is the working problem itself."""
 
@@ -81,12 +98,34 @@ class RowwiseFitter:
         is_given = problem.likelihood.is_quadratic  # so that nothing need be computed or joined
         self.chunk_rows = problem.rows.survey.rows if is_given else CACHED_ROWS
         self._widths: dict[str, Choice] = {}
+        self._local_rows = problem.rows.survey.rows * len(problem.locals)
 
     @abstractmethod
     def plain_choice(
         self, working: Working, criterion: Criterion, previous: Choice | None, is_global: bool
     ) -> Choice:
         """`choose`, without robustness weights."""
+
+    def widths(
+        self, term: LocalTerm | LevelsTerm, working: Working, criterion: Criterion, is_global: bool
+    ) -> Choice:
+        """Each level is judged on its own rows, which bear their share of the other terms' edf."""
+        choices = []
+        for part, rows in zip(term.parts, term.members):
+            own, count = criterion, part.predictors.observations
+            if part is not term:
+                share = count / criterion.rows
+                # Added to a level's squares, a share of the whole deviance could outweigh them.
+                gap = share * (criterion.scale is not None)
+                own = replace(
+                    criterion,
+                    rows=count,
+                    other_edf=share * criterion.other_edf,
+                    deviance=gap * criterion.deviance,
+                    working_rss=gap * criterion.working_rss,
+                )
+            choices.append(self.width(part, working_on(working, rows), own, is_global))
+        return merged(choices)
 
     def width(
         self, term: LocalTerm, working: Working, criterion: Criterion, is_global: bool
@@ -96,9 +135,7 @@ class RowwiseFitter:
         working problem."""
         is_default = criterion.name == "reml" and term.options.is_selected
         if is_global or not is_default or self.problem.likelihood.family is None:
-            self._widths[term.label] = choose_width(
-                term, working, criterion, len(self.problem.locals)
-            )
+            self._widths[term.label] = choose_width(term, working, criterion, self._local_rows)
         elif term.label not in self._widths:
             return Choice(dict(zip(term.smooth.parameter_labels(), widest(term).tolist())))
         return self._widths[term.label]
@@ -145,7 +182,7 @@ class RowwiseFitter:
         whole, y = self.problem.rows.whole, reduced.response
         if not passes:
             return smoother
-        negligible, windows = rounding(np.ptp(y), reduced.mean), list(smoother.local_fits.values())
+        negligible, windows = rounding(np.ptp(y), reduced.mean), smoother.windows
         for done in range(1, passes + 1):
             sizes = y - smoother.fitted
             np.abs(sizes, out=sizes)

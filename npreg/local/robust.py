@@ -7,12 +7,16 @@ reject them all would leave the fits there resting on a few rows at the edge of 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.local.smoother import LocalSmoother
 from npreg.parallel import CHUNK_ROWS, compiled, sum_chunks, vectorised
+
+#: Local fits, each with the rows that it is fitted to.
+Windows: TypeAlias = Sequence[tuple[Array | slice, LocalSmoother]]
 
 #: The weight of a rejected row. It is not 0, so that no window is ever left empty.
 REJECTED = 1e-30
@@ -25,7 +29,7 @@ _CELL_MARGIN = 0.2  # for the kernel's slope across a cell
 def bisquare_weights(
     sizes: Array,
     negligible: float,
-    smoothers: Sequence[LocalSmoother] = (),
+    smoothers: Windows = (),
     frequencies: Array | None = None,
 ) -> Array | None:
     """Robustness weights from absolute standardised residuals.
@@ -37,7 +41,7 @@ def bisquare_weights(
     if limit <= negligible:
         return None
     weights = _bisquare(sizes, limit, np.empty_like(sizes))
-    if not all(_has_no_starved_cell(term, weights) for term in smoothers):
+    if not all(_has_no_starved_cell(term, weights[own]) for own, term in smoothers):
         _spare_majorities(weights, sizes, limit, smoothers)
     return weights
 
@@ -63,9 +67,7 @@ def _surplus(ids: Array, prior: Array, weights: Array, least: float, cells: int)
     return surplus
 
 
-def _spare_majorities(
-    weights: Array, sizes: Array, limit: float, smoothers: Sequence[LocalSmoother]
-) -> None:
+def _spare_majorities(weights: Array, sizes: Array, limit: float, smoothers: Windows) -> None:
     """Judge each doubted row by the least limit at which the window about it keeps half its weight.
 
     The limit is doubled until then, and the last step interpolated. A spared row gets at most half
@@ -82,14 +84,21 @@ def _spare_majorities(
         own, kept = wider[rows], kept_wider
 
 
-def _share_kept(smoothers: Sequence[LocalSmoother], weights: Array, rows: Array) -> Array:
+def _share_kept(smoothers: Windows, weights: Array, rows: Array) -> Array:
     """The mean of the weights in the window about each of the rows, for the term where least."""
     shares = np.ones(len(rows))
-    for term in smoothers if len(rows) else ():
+    for own, term in smoothers:
+        if isinstance(own, slice):
+            asked, places = np.arange(len(rows)), rows
+        else:
+            places = own.searchsorted(rows).clip(max=len(own) - 1)
+            places = places[asked := np.flatnonzero(own[places] == rows)]
+        if not len(asked):
+            continue
         constant = replace(term.polynomial, degree=0)
-        means = LocalSmoother(constant, term.weights, weights, True, term.approximation)
-        at = np.array([column[rows] for column in constant.predictors.columns])
-        shares = np.fmin(shares, means.predict(weights, at)[0])
+        means = LocalSmoother(constant, term.weights, weights[own], True, term.approximation)
+        at = np.array([column[places] for column in constant.predictors.columns])
+        shares[asked] = np.fmin(shares[asked], means.predict(means.y, at)[0])
     return shares
 
 

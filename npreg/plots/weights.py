@@ -1,6 +1,7 @@
 """The weights behind the estimate at one point."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.errors import NpregWarning
 from npreg.plots import canvas
 from npreg.plots.fits import fitted_curve
 
@@ -24,7 +26,7 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     rows = results.smoother_matrix(at)
     if len(rows) != 1 or np.isnan(rows).any():
         raise ValueError("at must be one complete point, with data in its window")
-    term = next(iter(results.smooths.values()), None)
+    term, own = _curve_at(results, at, data)
     names = (
         term.predictors if term else [name for name in data if not canvas.is_factor(data[name])][:1]
     )
@@ -40,7 +42,7 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     shown = shown[:: 1 + len(shown) // _MOST_MARKS]
     if len(names) > 1:
         y = scales[1](canvas.numbers(data[names[1]]))
-        canvas.cloud(ax, x, y)
+        canvas.cloud(ax, x[own], y[own])
         top = np.abs(rows[0]).max()
         marks = ax.scatter(
             x[shown],
@@ -60,7 +62,7 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
         canvas.label_axes(ax, *(canvas.axis_name(data[name]) for name in names[:2]))
         return figure
 
-    canvas.cloud(ax, x, results.endog.to_numpy())
+    canvas.cloud(ax, x[own], results.endog.to_numpy()[own])
     canvas.label_axes(ax, canvas.axis_name(data[names[0]]), results.endog.name)
     twin = ax.twinx()
     twin.vlines(
@@ -75,9 +77,17 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
     low, high = min(rows[0].min(), 0), rows[0].max()
     twin.set_ylim(low - 0.1 * (high - low), low + 3.6 * (high - low))
     twin.set_yticks([0, float(f"{high:.2g}")])
-    if data.shape[1] == 1 and not results.has_offset:
-        line, heights = fitted_curve(results, None)
-        ax.plot(scales[0](line), heights, color=canvas.INK, label="fit")
+    is_level = not isinstance(own, slice)
+    if data.shape[1] == 1 + is_level and not results.has_offset:
+        if is_level:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", NpregWarning)  # gaps speak for themselves
+                grid = term.grid(canvas.curve_points(results))
+                line, heights = canvas.numbers(grid[names[0]]), results.predict(grid).to_numpy()
+        else:
+            line, heights = fitted_curve(results, None)
+        label = canvas.literal(f"fit at {term.by} = {grid[term.by][0]}") if is_level else "fit"
+        ax.plot(scales[0](line), heights, color=canvas.INK, label=label)
         if hasattr(term, "kernel_weights") and results.family is None and centre[0] is not None:
             line, heights = _local_polynomial(results, term, at, numbers, centre[0])
             ax.plot(
@@ -99,6 +109,15 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
         ncols=3,
     )
     return figure
+
+
+def _curve_at(results: Any, at: Any, data: pd.DataFrame) -> tuple[Any, Any]:
+    """The first smooth. If it is a local fit for each level: the point's own, and its rows."""
+    terms = list(results.smooths.values())
+    if terms and hasattr(terms[0], "kernel_weights") and terms[0].by:
+        term = next(term for term in terms if term.applies_to(at).all())
+        return term, (data[term.by] == term.grid(2)[term.by][0]).to_numpy()
+    return next(iter(terms), None), slice(None)
 
 
 def _number(value: Any, column: pd.Series) -> Any:

@@ -53,14 +53,19 @@ class FittedTerm:
         """The term's share of the trace, without its constant."""
         return self._smoother.curves[self.label].edf
 
+    @property
+    def _rows(self) -> Any:
+        """Those of this curve's level."""
+        columns, term = self._fit.statistics.rows.whole.columns, self._term
+        return columns[term.options.by] == self._level if term.levels else slice(None)
+
     def grid(self, count: int = 200) -> pd.DataFrame:
         """New data that span the term: `count` values of each of its first two predictors.
 
         Any others stand at their medians, and ``by=`` at this curve's level, or at 1.
         """
         rows, options = self._fit.statistics.rows.whole.columns, self._term.options
-        own: Any = rows[options.by] == self._level if self._term.levels else slice(None)
-        values = [rows[key][own] for key in options.predictors]
+        values = [rows[key][self._rows] for key in options.predictors]
         lines = [np.linspace(x.min(), x.max(), count) for x in values[:2]]
         if len(values) == 1 and getattr(options, "period", [None])[0]:
             lines = [np.linspace(0, options.period[0], count) + values[0].min()]
@@ -162,7 +167,7 @@ class FittedSpline(FittedTerm):
 
 
 class FittedLocal(FittedTerm):
-    """A ``lo`` or ``kern`` term, from ``results.smooths[label]``.
+    """A ``lo`` or ``kern`` term, or one level's fit, from ``results.smooths[label]``.
 
     Examples
     --------
@@ -182,18 +187,27 @@ class FittedLocal(FittedTerm):
         """The kernel for each predictor."""
         return self._term.options.kernels
 
+    def applies_to(self, newdata: Any) -> pd.Series:
+        """Whether each row is of this fit's level. Without ``by=``, all are."""
+        keys = self._term.keys
+        rows = self._fit.frame.recipe.apply(newdata, keys)
+        applies = np.zeros(rows.table.count, bool)
+        applies[rows.complete] = self._level is None or rows.columns[keys[-1]] == self._level
+        return pd.Series(applies, rows.table.index)
+
     def local_bandwidth(self, newdata: Any = None) -> pd.DataFrame:
         """h(x): the reach of the window along each predictor, in its units (days, for times)."""
         (query, index), local = self._query(newdata), self._smoother.local_fits[self.label]
-        reach = local.polynomial.bandwidths(local.points, query.points(self._term.keys))
-        return pd.DataFrame(reach.T, index=index, columns=self.predictors)
+        own = self._rows if newdata is None else slice(None)
+        at = query.points(self._term.options.predictors)[:, own]
+        reach = local.polynomial.bandwidths(local.points, at)
+        return pd.DataFrame(reach.T, index=index[own], columns=self.predictors)
 
     def kernel_weights(self, at: Any) -> pd.Series:
         """The weight of each row in the local fit at one point, scaled to sum to 1."""
         query = self._query(at)[0]
         if query.count != 1:
             raise ValueError(f"kernel_weights takes one point, not {query.count}")
-        weights = self._smoother.local_fits[self.label].kernel_weights(
-            query.points(self._term.keys)
-        )
+        weights, local = np.zeros(len(self._fit.frame.y)), self._smoother.local_fits[self.label]
+        weights[self._rows] = local.kernel_weights(query.points(self._term.options.predictors))
         return self._fit.series(weights)

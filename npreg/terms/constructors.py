@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npreg import limits
+from npreg.arrays import Array
 from npreg.local.kernels import KERNELS
 from npreg.splines.basis import checked_knots
 from npreg.terms import validation as check
@@ -123,13 +125,16 @@ def te(
 
 def lo(
     *x: str,
-    span: float | None = None,
+    span: Any = None,
+    k: Any = None,
     degree: int = 1,
     kernel: str = "tricube",
     robust: int = 0,
     normalize: bool = True,
     df: float | None = None,
     select: str = "cv",
+    grid: Any = None,
+    by: str | None = None,
     exact: bool = False,
 ) -> LocalOptions:
     """A nearest-neighbour local polynomial: loess (Cleveland and Devlin 1988).
@@ -140,7 +145,11 @@ def lo(
         One or more predictors.
     span : float, optional
         The share of the rows in each neighbourhood; above 1, all of them, more evenly weighted.
-        By default it is selected.
+        By default it is selected. With `by`, one value or a list with one for each level.
+    k : int, optional
+        The number of rows in each neighbourhood: the same as ``span=k / n``. As in loess, the
+        k-th lies on the window's edge, where a bounded kernel is 0. With `by` they are counted
+        within each level, and it may be a list as `span` may.
     degree : {0, 1, 2, 3}
         Of the local polynomial. R's default is 2.
     kernel : str
@@ -153,6 +162,11 @@ def lo(
         Choose the span that gives this trace of the smoother.
     select : {"cv", "gcv", "aicc"}
         How to choose the span.
+    grid : array_like, optional
+        Search only these spans. Any that holds too few rows for the polynomial is passed over.
+    by : expression, optional
+        A factor gives a fit for each level, with its own span, and centred on its own rows. With
+        no other term but the factor, each is the fit of that level's rows alone.
     exact : bool
         Do not approximate beyond 5,000 rows. The time then grows as n squared.
 
@@ -162,12 +176,19 @@ def lo(
     >>> air = npreg.datasets.load("airquality")
     >>> round(npreg.smooth("Ozone ~ lo(Wind, Temp, span=0.3)", air).fit().edf, 4)
     16.1517
+    >>> fit = npreg.smooth("Ozone ~ lo(Temp, k=13, by=C(Month))", air.query("Month > 7")).fit()
+    >>> fit.span.round(3).to_dict()
+    {'lo(Temp)[C(Month)=8]': 0.5, 'lo(Temp)[C(Month)=9]': 0.448}
     """
-    check.at_most_one(span=span, df=df)
+    check.at_most_one(span=span, k=k, df=df, grid=grid)
+    if span is not None:
+        span = np.array([check.positive("span", v) for v in _by_level("span", span, by)])
+    if k is not None:
+        k = tuple(check.whole("k", v, 1, 10**10) for v in _by_level("k", k, by))
     return LocalOptions(
         _local_predictors(x),
         nearest=True,
-        width=None if span is None else np.array([check.positive("span", span)]),
+        width=span,
         degree=check.whole("degree", degree, 0, 3),
         kernels=(check.one_of("kernel", kernel, list(KERNELS)),) * len(x),
         df=None if df is None else check.positive("df", df),
@@ -175,6 +196,9 @@ def lo(
         exact=check.flag("exact", exact),
         robust=check.whole("robust (the number of re-fits; R uses 3)", robust, 0, 100),
         normalize=check.flag("normalize", normalize),
+        by=by,
+        k=k,
+        grid=None if grid is None else (_candidates(grid),),
     )
 
 
@@ -185,6 +209,8 @@ def kern(
     kernel: str | Sequence[str] = "gaussian",
     df: float | None = None,
     select: str = "cv",
+    grid: Any = None,
+    by: str | None = None,
     exact: bool = False,
 ) -> LocalOptions:
     """A local polynomial with a fixed bandwidth and a product kernel (Fan and Gijbels 1996).
@@ -195,7 +221,9 @@ def kern(
         One or more predictors.
     h : float, Timedelta or a list of them, optional
         The Gaussian's standard deviation, or the half-width of a bounded kernel, whose weight is 0
-        at exactly h. A number counts days if x is a time. By default it is selected.
+        at exactly h. A number counts days if x is a time. By default it is selected. A list has
+        one for each predictor. With `by`, it may have one for each level; if there are several
+        predictors, as a list for each level.
     degree : {0, 1, 2, 3}
         Of the local polynomial; 0 is the Nadaraya-Watson estimator.
     kernel : str or list of str
@@ -205,6 +233,10 @@ def kern(
     select : {"cv", "gcv", "aicc", "plugin"}
         How to choose `h`. The plug-in (Ruppert, Sheather and Wand 1995) is for one predictor and
         degree 1.
+    grid : array_like, optional
+        Search only these bandwidths, in the units of `h`: one list, or a list for each predictor.
+    by : expression, optional
+        A factor gives a fit for each level, with its own bandwidths, as for `lo`.
     exact : bool
         Do not approximate beyond 5,000 rows. The time then grows as n squared.
 
@@ -215,13 +247,21 @@ def kern(
     >>> print(fit.bandwidth["times"].round(3))
     1.476
     """
-    check.at_most_one(h=h, df=df)
+    check.at_most_one(h=h, df=df, grid=grid)
     count = len(_local_predictors(x))
     select = check.one_of("select", select, ["cv", "gcv", "aicc", "plugin"])
     if select == "plugin" and (count, degree) != (1, 1):
         raise ValueError("select='plugin' is for one predictor and degree=1; use 'cv'")
+    if select == "plugin" and grid is not None:
+        raise ValueError("select='plugin' searches nothing, so it takes no grid; give only one")
     if h is not None:
-        h = np.array(check.for_each("h", h, count, lambda v: check.positive("h", v)))
+        is_by_level = by is not None and (count == 1 or _is_nested(h))
+        levels = _by_level("h", h, by) if is_by_level else [h]
+        h = np.ravel([check.for_each("h", v, count, partial(check.positive, "h")) for v in levels])
+    if grid is not None:
+        grid = check.for_each(
+            "grid", grid if _is_nested(grid) else [grid] * count, count, _candidates
+        )
     return LocalOptions(
         x,
         nearest=False,
@@ -233,6 +273,35 @@ def kern(
         df=None if df is None else check.positive("df", df),
         select=select,
         exact=check.flag("exact", exact),
+        by=by,
+        grid=grid,
+    )
+
+
+def _is_nested(value: Any) -> bool:
+    return check.is_sequence(value) and any(map(check.is_sequence, value))
+
+
+def _by_level(name: str, value: Any, by: str | None) -> list[Any]:
+    if by is None and check.is_sequence(value):
+        search = "; to search several spans, write grid=" * (name == "span")
+        raise ValueError(f"{name} takes one value, or with by= one for each level{search}")
+    # A fit's own span or bandwidth is in the order of the levels. Other labels may not be.
+    if any(
+        not (key == i or str(key).endswith("]"))
+        for i, key in enumerate(getattr(value, "keys", list)())
+    ):
+        raise ValueError(
+            f"{name} goes by the order of the levels, not by labels: give a list of them in order"
+        )
+    return check.in_order(name, value)
+
+
+def _candidates(grid: Any) -> Array:
+    if check.is_sequence(grid) and len(grid) > limits.MAX_GRID_POINTS:
+        raise ValueError(f"grid is past the limit of {limits.MAX_GRID_POINTS:,} values")
+    return np.unique(
+        [check.positive("each value of grid", v) for v in check.in_order("grid", grid)]
     )
 
 

@@ -1,6 +1,7 @@
 """A lo or kern term on its data. In an additive model its polynomial part joins the design."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,37 +23,58 @@ from npreg.terms.options import LocalOptions, Smooth
 from npreg.terms.query import PartialDerivative, Query
 
 
-class LocalTerm:
-    def __init__(self, smooth: Smooth[LocalOptions], source: RowSource) -> None:
-        rows, bounds = source.whole, [source.survey.bounds[key] for key in smooth.keys]
-        self.smooth, self.label, self.options = smooth, smooth.label, smooth.options
-        self.predictors = Predictors(
-            tuple(rows.columns[key] for key in smooth.keys), rows.frequencies, bounds
+def check_rows(smooth: Smooth[LocalOptions], count: int) -> None:
+    if count < (least := smooth.options.coefficients + 2):
+        raise ValueError(f"{smooth.label} needs at least {least} rows, and has {count}")
+
+
+def _on_rows(smooth: Smooth[LocalOptions], rows: int) -> Smooth[LocalOptions]:
+    """With the span that k comes to, and no span that holds too few of the rows."""
+    options, least = smooth.options, smooth.options.coefficients + 1
+    if options.k is not None:
+        if not least <= (k := options.k[0]) <= rows:
+            raise ValueError(
+                f"{smooth.label}: k={k} must lie between {least}, which this local polynomial "
+                f"needs, and the {rows} rows"
+            )
+        return smooth.with_options(width=np.array([k / rows]))
+    spans = options.grid[0] if options.grid else options.width
+    if not options.nearest or spans is None:
+        return smooth
+    if not (usable := [span for span in spans if neighbour_count(span, rows) >= least]):
+        raise ValueError(
+            f"{smooth.label}: span={spans[-1]:g} holds {neighbour_count(spans[-1], rows)} of the "
+            f"{rows} rows, but this local polynomial needs at least {least}. Use a span of at "
+            f"least {math.ceil(1e4 * least / rows) / 1e4:g}."
         )
-        self.counts = rows.counts
-        self.size = self.slots = self.options.coefficients
-        known, least = self.predictors, self.size + 2
-        for key, low, high in zip(smooth.keys, known.lower, known.upper):
+    return smooth.with_options(grid=(np.array(usable),)) if options.grid else smooth
+
+
+class LocalTerm:
+    members: Sequence[Array | slice] = (slice(None),)  # the rows of each of its `parts`
+
+    def __init__(self, smooth: Smooth[LocalOptions], source: RowSource) -> None:
+        rows, keys = source.whole, smooth.options.predictors
+        bounds = [source.survey.bounds[key] for key in keys]
+        for key, (low, high) in zip(keys, bounds):
             if high - low <= rounding(0, max(-low, high)):
-                raise ValueError(f"{self.label} needs at least 2 distinct values of {key}")
-        if known.count < least:
-            raise ValueError(f"{self.label} needs at least {least} rows, and has {known.count}")
-        span = self.options.width
-        if self.options.nearest and span is not None:
-            neighbours = neighbour_count(span[0], known.observations)
-            if neighbours <= self.size:
-                enough = math.ceil(1e4 * (self.size + 1) / known.observations) / 1e4
-                raise ValueError(
-                    f"{self.label}: span={span[0]:g} holds {neighbours} of the "
-                    f"{known.observations:.0f} rows, but this local polynomial needs at least "
-                    f"{self.size + 1}. Use a span of at least {enough:g}."
-                )
+                raise ValueError(f"{smooth.label} needs at least 2 distinct values of {key}")
+        check_rows(smooth, len(rows.y))
+        self.predictors = Predictors(tuple(rows.columns[k] for k in keys), rows.frequencies, bounds)
+        self.smooth = smooth = _on_rows(smooth, self.predictors.observations)
+        self.label, self.options, self.counts = smooth.label, smooth.options, rows.counts
+        self.size = self.slots = self.options.coefficients
+
+    @property
+    def parts(self) -> list["LocalTerm"]:
+        """As a term with by= has one for each level."""
+        return [self]
 
     @property
     def bridges(self) -> bool:
         """A window that the formula gives is kept everywhere. One that was chosen at the rows says
         nothing of the gaps between them."""
-        return not {"span", "h"} & set(self.smooth.written)
+        return not {"span", "k", "h"} & set(self.smooth.written)
 
     def polynomial(self, width: Array, bridges: bool = False) -> LocalPolynomial:
         options = self.options

@@ -38,7 +38,7 @@ class SplineOptions:
 class LocalOptions:
     predictors: tuple[str, ...]
     nearest: bool  # lo, as opposed to kern
-    width: Array | None  # the span, or the bandwidths
+    width: Array | None  # the span, or the bandwidths; with by=, perhaps each level's in turn
     degree: int
     kernels: tuple[str, ...]
     df: float | None
@@ -46,11 +46,17 @@ class LocalOptions:
     exact: bool
     robust: int = 0
     normalize: bool = True
-    by: None = None
+    by: str | None = None
+    k: tuple[int, ...] | None = None  # counts of neighbours, which settle the span on any rows
+    grid: tuple[Array, ...] | None = None  # the candidates for the span, or for each bandwidth
+
+    @property
+    def is_held(self) -> bool:
+        return self.width is not None or self.k is not None
 
     @property
     def is_selected(self) -> bool:
-        return self.width is None and self.df is None
+        return not self.is_held and self.df is None
 
     @property
     def held_width(self) -> Array:
@@ -96,6 +102,44 @@ class Smooth(Generic[Options]):
     #: The sets of a tensor product's margins whose effects are other terms'.
     main_effects: tuple[tuple[int, ...], ...] = ()
     by_origin: float = 0.0  # from which a numeric by= is measured
+
+    def __post_init__(self) -> None:
+        options = self.options
+        if not isinstance(options, LocalOptions) or (by := options.by) is None:
+            return
+        if not (count := len(self.levels)):
+            spline = "s" if len(options.predictors) == 1 else "te"
+            raise ValueError(
+                f"{self.label}: by= on a local term takes a factor, and {by} is not one. Write "
+                f"by=C({by}) for a fit to each of its values, or "
+                f"{spline}({', '.join(options.predictors)}, by={by}) for a varying coefficient"
+            )
+        name = "k" if options.k else "span" if options.nearest else "h"
+        given, each = options.k or options.width, 1 if options.nearest else len(options.predictors)
+        if given is None:
+            return
+        if len(given) not in (each, each * count):
+            raise ValueError(
+                f"{self.label}: {name} takes one value, or one for each of the {count} levels of "
+                f"{by}; got {len(given) // each}"
+            )
+        if "h" in self.written and len(given) == each == count and np.ptp(given):
+            raise ValueError(
+                f"{self.label}: h could be by predictor or by level, since there are {count} of "
+                "each. Write a list for each level, with a bandwidth for each predictor"
+            )
+
+    def by_level(self: Smooth[LocalOptions]) -> list[Smooth[LocalOptions]]:
+        """Each level's curve, as a term of its own."""
+        options, count = self.options, len(self.curves)
+        each = len(self.parameter_labels()) // count
+        widths = None if options.width is None else np.resize(options.width, (count, each))
+        return [
+            Smooth(label, replace(options, by=None, width=width, k=k), written=self.written)
+            for i, label in enumerate(self.curves)
+            for width in [None if widths is None else widths[i]]
+            for k in [options.k and (options.k[i % len(options.k)],)]
+        ]
 
     def with_options(self, **changes: Any) -> Smooth[Options]:
         return replace(self, options=replace(self.options, **changes))
@@ -143,11 +187,12 @@ class Smooth(Generic[Options]):
 
     def settings(self) -> list[Setting]:
         options, names, curves = self.options, self.parameter_labels(), list(self.curves)
-        if isinstance(options, SplineOptions):
-            given, grid = options.lam, options.log_lam
-        else:
-            given, grid = options.width, None
         each = len(names) // len(curves)
+        grids: list[Any]
+        if isinstance(options, SplineOptions):
+            given, grids = options.lam, [options.log_lam] * each
+        else:
+            given, grids = options.width, [np.log(g) for g in options.grid or ()] or [None] * each
         if given is not None and len(given) not in (1, each, len(names)):
             raise ValueError(
                 f"{self.label} has {len(names)} smoothing parameter(s), but lam has {len(given)} "
@@ -155,7 +200,7 @@ class Smooth(Generic[Options]):
             )
         held = [None] * len(names) if given is None else given.tolist() * (len(names) // len(given))
         return [
-            Setting(name, self.label, curves[i // each], value, options.df, grid)
+            Setting(name, self.label, curves[i // each], value, options.df, grids[i % each])
             for i, (name, value) in enumerate(zip(names, held))
         ]
 
@@ -163,10 +208,10 @@ class Smooth(Generic[Options]):
         chosen = np.array([values[name] for name in self.parameter_labels()])
         if isinstance(self.options, SplineOptions):
             return self.with_options(lam=chosen, df=None, log_lam=None)
-        return self.with_options(width=chosen, df=None)
+        return self.with_options(width=chosen, df=None, grid=None)
 
 
 def _same(first: Any, second: Any) -> bool:
-    if isinstance(first, tuple):
+    if isinstance(first, tuple) and isinstance(second, tuple):
         return len(first) == len(second) and all(map(_same, first, second))
     return bool(np.array_equal(first, second))

@@ -1,7 +1,7 @@
 """Checks on the values of options, with messages that say what would be right."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -59,6 +59,13 @@ def for_each(name: str, value: Any, count: int, check: Callable[[Any], Value]) -
     if len(values) != count:
         raise ValueError(f"{name} takes one value, or one for each predictor; got {len(values)}")
     return tuple(map(check, values))
+
+
+def in_order(name: str, value: Any) -> list[Any]:
+    """A single value or a sequence, as a list whose order has a meaning."""
+    if isinstance(value, Mapping | Set) or (is_sequence(value) and not len(value)):
+        raise ValueError(f"{name} takes one value, or a list of them in order; not {value!r}")
+    return list(value) if is_sequence(value) else [value]
 
 
 def at_most_one(**options: Any) -> None:

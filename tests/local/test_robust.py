@@ -18,7 +18,9 @@ def robust_fits(x, y, span, degree=1, frequencies=None, exact=True):
     prior = np.ones(len(x)) if frequencies is None else frequencies.astype(float)
     plain = last = LocalSmoother(polynomial, prior, y, exact)
     for _ in range(3):
-        weights = bisquare_weights(np.abs(y - last.fitted), 0.0, [plain], frequencies)
+        weights = bisquare_weights(
+            np.abs(y - last.fitted), 0.0, [(slice(None), plain)], frequencies
+        )
         last = LocalSmoother(polynomial, prior * weights, y, exact)
     return plain.fitted, last.fitted, weights
 

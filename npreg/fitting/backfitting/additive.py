@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Working
-from npreg.fitting.backfitting.equations import Backfit, Component, backfit
+from npreg.fitting.backfitting.equations import (
+    AnyComponent,
+    Backfit,
+    Component,
+    LevelComponents,
+    backfit,
+)
 from npreg.fitting.backfitting.matrices import BackfitMatrices
 from npreg.fitting.backfitting.proxy import BackfitProxy
-from npreg.fitting.fitter import RowwiseFitter
+from npreg.fitting.fitter import RowwiseFitter, merged
+from npreg.fitting.levelwise import LevelSmoothers
 from npreg.fitting.lone_local import LocalTermSmoother
 from npreg.fitting.penalised import PenalisedFitter
 from npreg.fitting.penalised_smoother import PenalisedSmoother
@@ -25,6 +33,7 @@ from npreg.limits import EXACT_BACKFIT_ROWS, MAX_MATRIX_ENTRIES
 from npreg.linalg.solver import Freedom
 from npreg.local.smoother import LocalSmoother
 from npreg.parallel import progress
+from npreg.terms.levels import LevelsTerm
 from npreg.terms.local import LocalTerm
 from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
@@ -44,17 +53,19 @@ _ROWS_A_BACKFIT = 50
 
 class Additive(RowwiseFitter):
     def __init__(
-        self, problem: Problem, splines: list[SplineTerm], locals_: list[LocalTerm]
+        self, problem: Problem, splines: list[SplineTerm], locals_: list[LocalTerm | LevelsTerm]
     ) -> None:
         super().__init__(problem)
-        self.locals, self.block = locals_, PenalisedFitter(problem, [*splines, *locals_])
+        terms: list[Any] = [*splines, *locals_]
+        self.locals, self.block = locals_, PenalisedFitter(problem, terms)
 
     def plain_choice(
         self, working: Working, criterion: Criterion, previous: Choice | None, is_global: bool
     ) -> Choice:
         """Each term is chosen on its partial residuals, in turn (Hastie and Tibshirani's BRUTO)."""
         choice = previous or self._first_guess(working, criterion)
-        if all(s.held is not None for term in self.problem.smooths for s in term.settings()):
+        is_held = (s.held is not None for term in self.problem.splines for s in term.settings())
+        if all(is_held) and all(term.options.is_held for term in self.locals):
             return choice
         smoother = self.plain_smoother(working, choice, None, _FOR_CHOOSING)
         for _ in range(_SELECTION_ROUNDS - 1 if previous is None or is_global else 0):
@@ -71,7 +82,7 @@ class Additive(RowwiseFitter):
 
     def _first_guess(self, working: Working, criterion: Criterion) -> Choice:
         values = self._choose_block(working, criterion).values
-        for term in self.locals:
+        for term in (part for whole in self.locals for part in whole.parts):
             guess = widest(term) * (_FIRST_SPAN if term.options.nearest else _FIRST_BANDWIDTH)
             widths = guess if term.options.width is None else term.options.width
             values |= zip(term.smooth.parameter_labels(), widths.tolist())
@@ -83,13 +94,8 @@ class Additive(RowwiseFitter):
         for term, own, response in zip(self.locals, extra, smoother.partial_residuals):
             others = replace(criterion, other_edf=block.edf - term.size + sum(extra) - own)
             partial = replace(smoother.working, response=response)
-            choices.append(self.width(term, partial, others, is_global))
-        return Choice(
-            {name: value for choice in choices for name, value in choice.values.items()},
-            lambda: [trace for choice in choices for trace in choice.traces()],
-            choices[0].converged,
-            tuple(label for choice in choices for label in choice.rough),
-        )
+            choices.append(self.widths(term, partial, others, is_global))
+        return replace(merged(choices), converged=choices[0].converged)
 
     def plain_smoother(
         self, working: Working, choice: Choice, like: Smoother | None, tolerance: float = 0.0
@@ -125,19 +131,25 @@ class BackfitSmoother(Smoother):
         self._likes = [c.smoother for c in like.components] if like else [None] * len(model.locals)
 
     @cached_property
-    def components(self) -> list[Component]:
+    def components(self) -> list[AnyComponent]:
         """Their approximations are tuned to what the block alone leaves of the response."""
         weights, y = self.working.weights, self.working.response
         left, likes = Working(weights, y - self.block.predict(self._training, y)), self._likes
         self._likes = [None] * len(likes)
         return [
-            Component(LocalTermSmoother(term, left, self._choice, like), self._training)
+            LevelComponents(LevelSmoothers.local(term, left, self._choice, like))
+            if isinstance(term, LevelsTerm)
+            else Component(LocalTermSmoother(term, left, self._choice, like), self._training)
             for term, like in zip(self._model.locals, likes)
         ]
 
     @property
     def local_fits(self) -> dict[str, LocalSmoother]:
-        return {c.term.label: c.smoother.local for c in self.components}
+        return {k: local for c in self.components for k, local in c.smoother.local_fits.items()}
+
+    @property
+    def windows(self) -> list[tuple[Array | slice, LocalSmoother]]:
+        return [window for c in self.components for window in c.smoother.windows]
 
     @property
     def local_edfs(self) -> list[float]:

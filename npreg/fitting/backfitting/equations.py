@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.fitting.levelwise import LevelSmoothers
 from npreg.fitting.lone_local import LocalTermSmoother
 from npreg.parallel import progress
 from npreg.terms.query import Query
@@ -74,6 +75,37 @@ class Component:
         rows = self.smoother.matrix(query)
         rows -= self.polynomials(query).T @ self._projected_rows
         return rows
+
+
+class LevelComponents:
+    """A component for each level. They share no row, so that one step of a sweep fits them all."""
+
+    def __init__(self, smoother: LevelSmoothers) -> None:
+        self.smoother, self.term = smoother, smoother.term
+        trainings = (Query.at(source.whole) for source in self.term.sources)
+        self._levels = list(zip(map(Component, smoother.levels, trainings), self.term.members))
+
+    def concerns(self, query: Query) -> bool:
+        return query.concerns(self.term.label)
+
+    def predict(self, query: Query, response: Array) -> Array:
+        def answer(level: int, own: Query) -> Array:
+            component, rows = self._levels[level]
+            return component.predict(own, response[rows])
+
+        return self.term.at_points(query, answer)
+
+    def apply(self, response: Array) -> Array:
+        return self.term.joined(level.apply(response[rows]) for level, rows in self._levels)
+
+    def transposed(self, loads: Array) -> Array:
+        return self.term.joined(level.transposed(loads[rows]) for level, rows in self._levels)
+
+    def matrix(self, query: Query) -> Array:
+        return self.term.matrix(query, lambda level, own: self._levels[level][0].matrix(own))
+
+
+AnyComponent: TypeAlias = Component | LevelComponents
 
 
 class Backfit(NamedTuple):

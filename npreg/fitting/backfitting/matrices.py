@@ -4,7 +4,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.fitting.backfitting.equations import Component
+from npreg.fitting.backfitting.equations import AnyComponent
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.smoother import Noise
 from npreg.linalg.covariance import WORK_ENTRIES, sandwich
@@ -16,7 +16,7 @@ from npreg.terms.query import Query
 class BackfitMatrices:
     """Terms join one at a time by the two-smoother formula (Hastie and Tibshirani 1990)."""
 
-    def __init__(self, block: PenalisedSmoother, components: list[Component]) -> None:
+    def __init__(self, block: PenalisedSmoother, components: list[AnyComponent]) -> None:
         self._block, self._components = block, components
         self._weights = weights = block.working.weights
         training, self._counts = Query.at(whole_rows := block.problem.rows.whole), whole_rows.counts
@@ -53,7 +53,11 @@ class BackfitMatrices:
     @cached_property
     def curves(self) -> dict[str, Freedom]:
         shares = np.einsum("ji,ij->j", self._to_coefficients, self._design)
-        traces = {c.term.label: m.trace() for c, m in zip(self._components, self._maps)}
+        traces = {
+            part.label: own_map.diagonal()[rows].sum()
+            for component, own_map in zip(self._components, self._maps)
+            for part, rows in zip(component.term.parts, component.term.members)
+        }
         curves = {}
         for label, alone in self._block.curves.items():
             edf = float(shares[self._block.design.blocks[label].place].sum() + traces.get(label, 0))

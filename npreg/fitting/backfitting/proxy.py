@@ -5,7 +5,7 @@ competes with the other terms. Then what the spline gives alone is swapped for w
 smoother gives alone. With lines for splines, this is the rule of Chambers and Hastie (1992).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -13,41 +13,94 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.fitting.backfitting.equations import Component
+from npreg.data.chunk import Working
+from npreg.fitting.backfitting.equations import AnyComponent, LevelComponents
+from npreg.fitting.fitter import working_on
+from npreg.fitting.levelwise import LevelSmoothers, level_problems
 from npreg.fitting.penalised import PenalisedFitter
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.search import Choice
 from npreg.fitting.smoother import Noise, Smoother
 from npreg.linalg.solver import Freedom
+from npreg.linalg.spaces import Block, Space
 from npreg.terms.constructors import s, te
 from npreg.terms.knots import place_knots
+from npreg.terms.levels import LevelsTerm
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
 
-#: The most coefficients of a stand-in, which keeps the proxy small.
-_LARGEST = 125
+#: The most coefficients of a stand-in, and of all those of one factor, to keep the proxy small.
+_LARGEST, _LARGEST_IN_ALL = 125, 1000
+
+
+class _Unpenalised(SplineTerm):
+    """One level's stand-in. It has no lambda, so that many levels cost the solver nothing more."""
+
+    is_banded = False
+
+    def blocks(self, start: int) -> list[Block]:
+        columns = np.eye(self.size)
+        columns[:, 0] = 1  # the hat functions add up to the constant
+        space = Space(columns, constant=columns[:, 0])
+        return [Block(self.label, slice(start, start + self.size), space)]
+
+
+def level_stand_ins(term: LevelsTerm, problem: Problem, edfs: Iterable[float]) -> LevelsTerm:
+    """A spline of about each of these edfs, with knots on its own level's rows."""
+    most, levels = _largest_level(term.smooth), level_problems(problem, term)
+    splines = (stand_in(own.smooths[0], edf, own, most) for own, edf in zip(levels, edfs))
+    return term.with_parts(list(map(_Unpenalised, splines)))
+
+
+def _largest_level(term: Smooth[Any]) -> int:
+    return min(_LARGEST, _LARGEST_IN_ALL // len(term.curves))
 
 
 class BackfitProxy:
-    def __init__(self, problem: Problem, choice: Choice, components: list[Component]) -> None:
-        working = components[0].smoother.working
-        self.stand_ins = {
-            c.term.label: stand_in(c.term.smooth, c.smoother.edf, problem) for c in components
+    def __init__(self, problem: Problem, choice: Choice, components: list[AnyComponent]) -> None:
+        self._problem, self._components = problem, components
+        self._working = working = components[0].smoother.working
+        self._terms: dict[str, Any] = {
+            c.term.label: level_stand_ins(c.term, problem, (s.edf for s in c.smoother.levels))
+            if isinstance(c, LevelComponents)
+            else SplineTerm(stand_in(c.term.smooth, c.smoother.edf, problem))
+            for c in components
+        }
+        zeros = (name for term in self._terms.values() for name in term.smooth.parameter_labels())
+        self._choice = Choice(choice.values | dict.fromkeys(zeros, 0.0))
+        self.whole = self.with_terms({}, working)
+        self._swaps = [(c, self._alone(self._terms[c.term.label])) for c in components]
+
+    @cached_property
+    def stand_ins(self) -> dict[str, Smooth[SplineOptions]]:
+        """As terms that any problem can have. Those with by= then share their knots."""
+        return {
+            smooth.label: stand_in(smooth, edf, self._problem, _largest_level(smooth))
+            for c in self._components
+            for smooth, edf in [(c.term.smooth, c.smoother.edf / len(c.term.parts))]
         }
 
-        def fit(parametric: ParametricPart, smooths: list[Smooth[Any]]) -> PenalisedSmoother:
-            own = replace(problem, parametric=parametric, smooths=tuple(smooths))
-            fitter = PenalisedFitter(own, list(map(SplineTerm, smooths)))
-            zeros = {name: 0.0 for t in self.stand_ins.values() for name in t.parameter_labels()}
-            return fitter.smoother(fitter.reduce_working(working), Choice(choice.values | zeros))
+    def _fit(self, problem: Problem, terms: list[Any], working: Working) -> PenalisedSmoother:
+        fitter = PenalisedFitter(replace(problem, smooths=tuple(t.smooth for t in terms)), terms)
+        return fitter.smoother(fitter.reduce_working(working), self._choice)
 
-        self.whole = fit(problem.parametric, [*problem.splines, *self.stand_ins.values()])
-        self._swaps = [
-            (c, fit(ParametricPart.intercept(), [self.stand_ins[c.term.label]])) for c in components
-        ]
+    def with_terms(self, changed: dict[str, Any], working: Working) -> PenalisedSmoother:
+        """The whole model, with other stand-ins for some of its local terms."""
+        terms = [*map(SplineTerm, self._problem.splines), *(self._terms | changed).values()]
+        return self._fit(self._problem, terms, working)
+
+    def _alone(self, term: SplineTerm | LevelsTerm) -> Smoother:
+        working, problem = self._working, self._problem
+        if not isinstance(term, LevelsTerm):
+            return self._fit(
+                replace(problem, parametric=ParametricPart.intercept()), [term], working
+            )
+        parts = zip(level_problems(problem, term), term.parts, term.members)
+        levels = [self._fit(own, [part], working_on(working, rows)) for own, part, rows in parts]
+        return LevelSmoothers(term, levels, working)
 
     def _swapped(self, measure: Callable[[Smoother], Any]) -> Any:
         swaps = (measure(component.smoother) - measure(alone) for component, alone in self._swaps)
@@ -69,9 +122,9 @@ class BackfitProxy:
     def curves(self) -> dict[str, Freedom]:
         curves = dict(self.whole.curves)
         for component, alone in self._swaps:
-            label = component.term.label
-            change = np.subtract(component.smoother.curves[label], alone.curves[label])
-            curves[label] = Freedom(*np.add(curves[label], change).tolist())
+            for label, own in component.smoother.curves.items():
+                change = np.subtract(own, alone.curves[label])
+                curves[label] = Freedom(*np.add(curves[label], change).tolist())
         return curves
 
     def _spread(self, measure: str, query: Query, noise: Noise) -> Array:
@@ -101,8 +154,9 @@ def stand_in(
     term: Smooth[Any], edf: float, problem: Problem, most: int = _LARGEST
 ) -> Smooth[SplineOptions]:
     """An unpenalised piecewise linear spline in the same predictors, of about this edf."""
-    keys = term.keys
+    keys = term.options.predictors
     size = max(2, round(min(max(edf, 0), most) ** (1 / len(keys))))
     make: Any = s if len(keys) == 1 else te
     options = make(*keys, K=size, degree=1, p=min(2, size - 1), knots="quantile", lam=0)
-    return place_knots(Smooth(term.label, options), problem.rows)
+    options = replace(options, by=term.options.by)
+    return place_knots(Smooth(term.label, options, term.levels), problem.rows)

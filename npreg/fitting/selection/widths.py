@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cache
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 
@@ -48,6 +48,10 @@ _BULK_BANDWIDTH = 0.5
 #: The descent judges a trend by this many steps.
 _TREND = 3
 
+#: Grids for several bandwidths are searched in full up to this many combinations, and beyond
+#: that one bandwidth at a time.
+_MOST_COMBINATIONS = 1000
+
 #: What a scan along one of several bandwidths adds to its logarithm.
 _OFFSETS = np.array([-1.0, -0.5, 0, 0.5, 1, 2, 20])
 
@@ -61,22 +65,23 @@ def widest(term: LocalTerm) -> Array:
     return (known.upper - known.lower) * _WIDEST / widths
 
 
-def choose_width(term: LocalTerm, working: Working, criterion: Criterion, terms: int) -> Choice:
+def choose_width(term: LocalTerm, working: Working, criterion: Criterion, load: int) -> Choice:
     """Local terms have no REML. In its place they use CV, guarded against what misleads it.
 
-    The model's local `terms` share one allowance of rows for scoring exactly.
+    The `load` is the rows of all the model's local terms, which share one allowance for scoring
+    exactly.
     """
     options, settings = term.options, term.smooth.settings()
     if options.width is not None:
         return Choice.held(settings)
-    objective = _WidthObjective(term, working, criterion, terms)
+    objective = _WidthObjective(term, working, criterion, load)
     if options.select == "plugin" and options.df is None and criterion.validation is None:
         h = plugin_bandwidth(term.predictors, options.kernels[0], objective.points)
         return Choice({settings[0].name: h})
     if criterion.name == "reml" and _has_mixed_trials(working):
         # Overdispersed trials predict the others of their row, so they must be left out together.
         rows = replace(working, units=term.predictors.frequencies, scatter=None)
-        together = _WidthObjective(term, rows, criterion, terms)
+        together = _WidthObjective(term, rows, criterion, load)
         if together.is_overdispersed(choice := together.search()):
             return choice
     return objective.search()
@@ -89,12 +94,12 @@ def _has_mixed_trials(working: Working) -> bool:
 class _WidthObjective(Objective):
     df_stride = 1.0
 
-    def __init__(self, term: LocalTerm, working: Working, criterion: Criterion, terms: int) -> None:
+    def __init__(self, term: LocalTerm, working: Working, criterion: Criterion, load: int) -> None:
         self._term, self._mean, y = term, working.mean, working.response - working.mean
         options, known = term.options, term.predictors
         # Fits can be compared unit by unit only where each unit's own loss is at hand.
         self._is_paired = len(y) <= EXACT_LOCAL_ROWS and not _has_mixed_trials(working)
-        self._is_exact = options.exact or len(y) * terms <= EXACT_LOCAL_ROWS
+        self._is_exact = options.exact or load <= EXACT_LOCAL_ROWS
         self.points = ScoringPoints(
             known, working.weights, y, self._is_exact, working.units, working.scatter
         )
@@ -112,12 +117,18 @@ class _WidthObjective(Objective):
         self.tolerance = _COARSE if not self._is_exact else _FINE if is_smooth else _MEDIUM
         self._known: dict[object, tuple[float, float]] = {}
 
+    def _widths(self, point: Array) -> Array:
+        """Those of a grid are taken from it, since exp(log(h)) is not quite h."""
+        if (grids := self._term.options.grid) is None:
+            return np.exp(point)
+        return np.array([g[np.abs(np.log(g) - value).argmin()] for g, value in zip(grids, point)])
+
     def _evaluate(self, point: Array) -> tuple[float, float]:
         rows = self._term.predictors.observations
         nearest = self._term.options.nearest and point[0] <= 0
         key = neighbour_count(math.exp(point[0]), rows) if nearest else point.round(12).tobytes()
         if key not in self._known:
-            polynomial, criterion = self._term.polynomial(np.exp(point)), self.criterion
+            polynomial, criterion = self._term.polynomial(self._widths(point)), self.criterion
             points = self.points(polynomial)
             rss, edf, losses = self._summarise(polynomial, points)
             left_out = float(losses.sum())
@@ -133,7 +144,17 @@ class _WidthObjective(Objective):
         rss, edf, losses = summarise(polynomial, points)
         return rss, edf, with_ends_capped(losses, points) if self._is_guarded else losses
 
+    def _search_grids(self, grids: tuple[Array, ...]) -> Choice:
+        is_small = math.prod(map(len, grids)) <= _MOST_COMBINATIONS
+        widest_first = product(*(grid[::-1] if is_small else grid[-1:] for grid in grids))
+        start = min(widest_first, key=lambda widths: self._evaluate(np.log(widths))[0])
+        choice = Search(self, self._term.smooth.settings()).run(np.array(start))
+        widths = self._widths(np.log(list(choice.values.values())))
+        return replace(choice, values=dict(zip(choice.values, widths.tolist())))
+
     def search(self) -> Choice:
+        if self._term.options.grid is not None:
+            return self._search_grids(self._term.options.grid)
         is_line = self._term.options.is_selected and len(self.high) == 1
         start = self._smoother_basin() if self._is_guarded and self._is_paired and is_line else None
         return Search(self, self._term.smooth.settings()).run(start)
@@ -194,6 +215,8 @@ class _WidthObjective(Objective):
         return np.unique(np.minimum(point[axis] + _OFFSETS, self.high[axis]))
 
     def has_run_out(self, edf: float) -> bool:
+        if self._term.options.grid is not None:
+            return False
         roughest, smoothest = (self._evaluate(self._at(self._steps[i]))[1] for i in (0, -1))
         return edf == roughest > smoothest
 
