@@ -58,7 +58,8 @@ _FIELDS = {
     ParametricTerm: "label names factors level_counts numerics coding centres",
     Smooth: "label levels written has_reference main_effects by_origin",
     SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
-    LocalOptions: "predictors nearest width degree kernels df select exact robust normalize",
+    LocalOptions: "predictors nearest width degree kernels df select exact robust normalize "
+    "by k grid",
     Report: "criterion converged search_converged separated rough distinct_rows "
     "requantiled separated_levels",
     Trace: "label parameter criterion values edfs scores chosen",
