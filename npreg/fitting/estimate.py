@@ -13,6 +13,7 @@ from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.fitting.backfitting.additive import Additive
 from npreg.fitting.fitter import Fitter
+from npreg.fitting.levelwise import Levelwise, is_levelwise
 from npreg.fitting.lone_local import LoneLocal
 from npreg.fitting.penalised import PenalisedFitter
 from npreg.fitting.penalised_smoother import PenalisedSmoother
@@ -25,7 +26,7 @@ from npreg.fitting.selection.search import Trace
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
-from npreg.terms.local import LocalTerm
+from npreg.terms.levels import local_term
 from npreg.terms.options import SplineOptions
 from npreg.terms.spline import SplineTerm
 
@@ -112,7 +113,7 @@ def _check(problem: Problem) -> None:
             raise ValueError(
                 "validation= chooses the smoothing, but none is left to choose; use pse()"
             )
-        if not is_plain or (problem.locals and not problem.is_lone):
+        if not is_plain or (problem.locals and not (problem.is_lone or is_levelwise(problem))):
             raise ValueError(
                 "validation= is for Gaussian models with one local term alone, or with splines and "
                 "parametric terms; compare other fits by their pse()"
@@ -121,9 +122,11 @@ def _check(problem: Problem) -> None:
 
 def fitter_for(problem: Problem) -> Fitter:
     splines = [SplineTerm(term) for term in problem.splines]
-    locals_ = [LocalTerm(term, problem.rows) for term in problem.locals]
+    locals_: list[Any] = [local_term(term, problem.rows) for term in problem.locals]
     if not locals_:
         return PenalisedFitter(problem, splines)
+    if is_levelwise(problem):
+        return Levelwise(problem, locals_[0])
     return (
         LoneLocal(problem, locals_[0]) if problem.is_lone else Additive(problem, splines, locals_)
     )
