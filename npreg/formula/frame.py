@@ -404,6 +404,13 @@ _remembered_options = lru_cache(maxsize=1024)(_checked_options)
 
 
 def _in_days(name: str, value: Any, margins: list[Coding]) -> Any:
+    if is_sequence(value) and (name == "grid" or (name == "h" and not hasattr(value, "keys"))):
+        if name == "grid" and len(value) == len(margins) and all(map(is_sequence, value)):
+            return [_in_days(name, own, [margin]) for own, margin in zip(value, margins)]
+        if name == "grid" or len(margins) == 1 or any(map(is_sequence, value)):
+            return [_in_days(name, own, margins) for own in value]
+    if name == "grid":  # a duration must suit every predictor
+        return min(margins, key=lambda coding: coding.kind != "number").length(value, name)
     if name not in ("h", "period", "knots") or all(coding.kind == "number" for coding in margins):
         return value if name not in ("h", "period") else margins[0].length(value, name)
     if name == "knots" and len(margins) == 1:

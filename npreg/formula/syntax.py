@@ -34,7 +34,6 @@ _R_OPTIONS = {
     "iter": "write robust=",
     "bw": "write h=",
     "bandwidth": "write h=",
-    "by": "by= is for s() and te()",
 }
 
 
@@ -155,6 +154,8 @@ def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
             close = difflib.get_close_matches(keyword.arg or "", known, 1)
             hint = f"did you mean {close[0]}=?" if close else f"it takes {', '.join(known)}"
             hint = _R_OPTIONS.get(keyword.arg or "", hint)
+            if (function, keyword.arg) == ("kern", "k"):
+                hint = "write h=, or lo(x, k=) for a count of neighbours"
             raise FormulaError(f"{function}() has no option {keyword.arg}=; {hint}", origin)
     predictors = tuple(map(ast.unparse, call.args))
     if any(isinstance(argument, ast.Constant | ast.Starred) for argument in call.args):
