@@ -44,7 +44,8 @@ class Functional:
         if block is None or query.term is None or not query.is_value:
             return 0.0
         terms = (t for t in self.statistics.problem.smooths if t.label == query.term)
-        spaces = [block.design.blocks[next(iter(term.curves))].space for term in terms]
+        firsts, blocks = (next(iter(term.curves)) for term in terms), block.design.blocks
+        spaces = [blocks[label].space for label in firsts if label in blocks]
         is_centred = spaces and spaces[0].constant is not None
         return self.statistics.mean_variance if is_centred else 0.0
 
@@ -137,8 +138,10 @@ def allowing_for_selection(found: Functional, chosen: Statistics, is_biased: boo
     terms = [t for t in terms if t.options.is_selected and found.query.concerns(t.label)]
     if not terms:
         return found
-    edf = 1 + sum(chosen.smoother.curves[term.label].edf for term in terms)
-    ratio = max(len(t.keys) / (4 * (t.options.degree // 2 + 1)) for t in terms)
+    curves, level = chosen.smoother.curves, found.query.level
+    asked = ([curves[k].edf for k, own in t.curves.items() if level in (None, own)] for t in terms)
+    edf = 1 + sum(sum(edfs) / len(edfs) for edfs in asked)
+    ratio = max(len(t.options.predictors) / (4 * (t.options.degree // 2 + 1)) for t in terms)
     return replace(
         found, widening=np.sqrt(1 + SELECTION_DF / edf), bias_ratio=is_biased * ratio**0.5
     )

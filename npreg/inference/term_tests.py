@@ -11,9 +11,11 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.fitting.backfitting.additive import BackfitSmoother
 from npreg.fitting.backfitting.proxy import stand_in
+from npreg.fitting.levelwise import LevelwiseSmoother
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.inference.coefficients import Test
 from npreg.inference.comparison import compare, refit, without_robustness
+from npreg.inference.level_tests import backfitted_tests, separate_tests
 from npreg.inference.statistics import Statistics
 from npreg.linalg.covariance import Band
 from npreg.parallel import one_blas_thread
@@ -37,8 +39,13 @@ _LARGEST_STAND_IN = 600
 def term_tests(statistics: Statistics) -> dict[str, Test]:
     problem, written = statistics.problem, statistics.fit.written
     tests = {label: _wood_test(statistics, label) for t in problem.splines for label in t.curves}
+    if isinstance(statistics.smoother, LevelwiseSmoother):
+        return separate_tests(statistics)
     plain = without_robustness(statistics) if problem.locals else statistics
     for term, as_written in zip(problem.locals, written.locals):
+        if term.levels:
+            tests |= backfitted_tests(plain, term.label, as_written.options.is_selected)
+            continue
         tests[term.label] = _local_test(plain, term, [term.label] * as_written.options.is_selected)
     return {label: tests[label] for term in problem.smooths for label in term.curves}
 
