@@ -92,7 +92,7 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
         )
     if report.rough:
         selection.append(
-            f"The search for {', '.join(dict.fromkeys(report.rough))} ended at the rough end of "
+            f"The search for {listed([*dict.fromkeys(report.rough)])} ended at the rough end of "
             "its range, so the fit may follow the noise. See plot_selection(), or set df=."
         )
     if report.distinct_rows is not None:

@@ -18,8 +18,11 @@ from npreg.formula.table import Table
 from npreg.results.labelled import LabelledFit
 from npreg.rounding import rounding
 from npreg.terms.knots import SLACK
+from npreg.terms.levels import members_of
 from npreg.terms.options import LocalOptions, Smooth
 from npreg.terms.query import PartialDerivative, Query
+
+_MOST_LEVELS = 5  # that one warning names
 
 
 class Request(NamedTuple):
@@ -172,10 +175,18 @@ def _check_degree(term: Smooth[Any], derivatives: tuple[PartialDerivative, ...])
             raise ValueError(f"{term.label} has no derivative of order {most}: {remedy}")
 
 
-def _outside(fit: LabelledFit, term: Smooth[Any], rows: NewRows) -> list[str]:
+def _outside(fit: LabelledFit, term: Smooth[Any], rows: NewRows, bounds: Any = None) -> list[str]:
     messages, is_local = [], isinstance(term.options, LocalOptions)
+    if is_local and term.levels:  # a level's fit has seen only its own rows
+        fits, codes = fit.statistics.smoother.local_fits, rows.columns[term.keys[-1]]
+        for curve, own in zip(term.by_level(), members_of(codes, len(term.levels))):
+            known, keys = fits[curve.label].polynomial.predictors, curve.keys
+            there = NewRows(rows.table, rows.complete[own], {k: rows.columns[k][own] for k in keys})
+            messages += _outside(fit, curve, there, dict(zip(keys, zip(known.lower, known.upper))))
+        more = len(messages) - _MOST_LEVELS
+        return messages[:_MOST_LEVELS] + [f"So it is in {more} more cases."] * (more > 0)
     for margin, key in enumerate(term.options.predictors):
-        (low, high), x = fit.statistics.rows.survey.bounds[key], rows.columns[key]
+        (low, high), x = (bounds or fit.statistics.rows.survey.bounds)[key], rows.columns[key]
         slack = SLACK * (high - low) + rounding(0, max(-low, high))
         count = np.count_nonzero((x < low - slack) | (x > high + slack))
         if count and (is_local or not term.options.period[margin]):

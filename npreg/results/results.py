@@ -362,17 +362,19 @@ class SmoothResults:
 
     @property
     def span(self) -> pd.Series:
-        """The span by ``lo`` term."""
+        """The span by ``lo`` term, and by level of a ``by=`` factor."""
         terms = (term for term in self._problem.locals if term.options.nearest)
-        spans = {term.label: term.options.held_width[0] for term in terms}
+        spans = {s.name: s.held for term in terms for s in term.settings()}
         return pd.Series(spans, dtype=float, name="span")
 
     @property
     def bandwidth(self) -> pd.Series:
         """The bandwidth by predictor of the ``kern`` terms, in its units (days, for times)."""
         terms = [term for term in self._problem.locals if not term.options.nearest]
-        names = [name for term in terms for name in self.smooths[term.label].predictors]
-        if len(set(names)) < len(names):
+        names = [
+            name for t in terms for label in t.curves for name in self.smooths[label].predictors
+        ]
+        if len(set(names)) < len(names) or any(term.levels for term in terms):
             names = [label for term in terms for label in term.parameter_labels()]
         widths = [h for term in terms for h in term.options.held_width]
         return pd.Series(widths, names, float, "bandwidth")

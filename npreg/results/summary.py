@@ -187,9 +187,12 @@ def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[st
     options = term.options
     values: Any
     if isinstance(options, LocalOptions):
-        name, values = "span" if options.nearest else "h", options.width
+        name = "span" if options.nearest else "h"
+        values = options.held_width.reshape(len(term.curves), -1)[term.curves[label] or 0]
         kernel = options.kernels[0] if len(set(options.kernels)) == 1 else "mixed"
         basis = f"{kernel}, degree {options.degree}"
+        if options.k:
+            return basis, f"k={options.k[(term.curves[label] or 0) % len(options.k)]}"
     else:
         name, values = "lam", np.atleast_1d(results.smooths[label].lam)
         basis = "K=" + "x".join(map(str, sizes(options)))
