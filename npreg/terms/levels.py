@@ -41,16 +41,23 @@ class LevelsTerm:
         for curve, rows in zip(curves, self.members):
             check_rows(curve, len(rows))
         self.sources = [InMemory(whole.take(rows)) for rows in self.members]
-        self._place(list(map(LocalTerm, curves, self.sources)))
+        self.parts: Sequence[Any] = list(map(LocalTerm, curves, self.sources))
 
-    def _place(self, parts: Sequence[Any]) -> None:
-        self.parts, self.slots = parts, max(part.slots for part in parts)
-        *self._starts, self.size = accumulate((part.size for part in parts), initial=0)
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def slots(self) -> int:
+        return max(part.slots for part in self.parts)
+
+    def _starts(self, first: int) -> list[int]:
+        return list(accumulate((part.size for part in self.parts), initial=first))
 
     def with_parts(self, parts: Sequence[Any]) -> LevelsTerm:
         """Other terms, on the same rows."""
         other = copy.copy(self)
-        other._place(parts)
+        other.parts = parts
         return other
 
     def split(self, query: Query) -> Iterator[tuple[int, Array, Query]]:
@@ -95,13 +102,13 @@ class LevelsTerm:
     def rows(self, query: Query, derivative: PartialDerivative) -> Rows | None:
         if not derivative.orders.keys() <= set(self.options.predictors):
             return None
-        rows = Rows.dense(np.zeros((self.slots, query.count)))
+        rows, starts = Rows.dense(np.zeros((self.slots, query.count))), self._starts(0)
         for level, places, own in self.split(replace(query, derivatives=(derivative,))):
             columns, values = self.parts[level].rows(own, *own.derivatives)
-            rows.columns[: len(values), places] = columns + np.uint32(self._starts[level])
+            rows.columns[: len(values), places] = columns + np.uint32(starts[level])
             rows.values[: len(values), places] = values
         return rows
 
     def blocks(self, start: int) -> list[Block]:
-        placed = zip(self.parts, self._starts)
-        return [block for part, first in placed for block in part.blocks(start + first)]
+        placed = zip(self.parts, self._starts(start))
+        return [block for part, first in placed for block in part.blocks(first)]

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -302,3 +304,15 @@ def test_an_empty_window_is_nan_in_its_own_level_alone():
 def test_errors_name_the_level_and_the_cause(terms, data, message):
     with pytest.raises(ValueError, match=message):
         fit(terms, data)
+
+
+def test_a_saved_fit_predicts_the_same_in_a_fresh_process(tmp_path):
+    with quietly():  # one level ends on the rough end of the grid
+        result = fit(
+            "lo(np.log(x), by=g, k=[30, 40, 50]) + kern(z, by=g, grid=[0.1, 0.2, 9])", DATA
+        )
+    result.save(tmp_path / "fit")
+    code = "import npreg, sys; print(npreg.load(sys.argv[1]).predict(eval(sys.argv[2])).tolist())"
+    command = [sys.executable, "-c", code, tmp_path / "fit", repr(NEW.to_dict("list"))]
+    printed = subprocess.check_output(command, cwd=Path(npreg.__file__).parents[1])
+    assert_close(json.loads(printed), result.predict(NEW), 1e-12)
