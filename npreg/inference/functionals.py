@@ -9,14 +9,12 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.fitting.estimate import estimate
+from npreg.inference.adaptation import Adaptation, adaptation
 from npreg.inference.statistics import Statistics
 from npreg.terms.query import VALUE, PartialDerivative, Query
 
 #: What choosing a bandwidth adds to the variance, in degrees of freedom. Set by simulation.
 SELECTION_DF = 1.5
-
-#: The same for learning a curve's knots and penalty, once it is far from a straight line.
-ADAPTATION_DF = 3.0
 
 #: A simultaneous band is simulated from these many draws, which fix its width to about 0.5%.
 _DRAWS, _SEED = 10_000, 20_240_229
@@ -48,27 +46,25 @@ class Functional:
         is_centred = spaces and spaces[0].constant is not None
         return self.statistics.mean_variance if is_centred else 0.0
 
-    @cached_property
-    def _adaptation(self) -> float:
-        """The posterior takes a learned penalty as known. This factor counts the learning."""
-        statistics, query = self.statistics, self.query
-        learned = [
-            t for t in statistics.problem.splines if t.is_learned and query.concerns(t.label)
-        ]
-        if not learned or (block := statistics.smoother.block) is None:
-            return 1.0
-        edfs = 1 + np.array([block.curves[label].edf for t in learned for label in t.curves])
-        total = block.edf if query.term is None else edfs.sum()
-        return 1 + ADAPTATION_DF * float((1 - 2 / np.maximum(edfs, 2)).sum()) / total
+    @property
+    def _adaptation(self) -> Adaptation | None:
+        splines = self.statistics.problem.splines
+        is_learned = any(t.is_learned and self.query.concerns(t.label) for t in splines)
+        return adaptation(self.statistics) if is_learned else None
 
     @cached_property
     def errors(self) -> Array:
         variances = self.statistics.smoother.variance(self.query, self.statistics.noise)
-        return np.sqrt(variances * self._adaptation + self._shared_variance)
+        if learning := self._adaptation:
+            variances = variances + learning.variance(self.query)
+        return np.sqrt(variances + self._shared_variance)
 
     def covariance(self, points: Array) -> Array:
-        own = self.statistics.smoother.covariance(self.query.take(points), self.statistics.noise)
-        return own * self._adaptation + self._shared_variance
+        query = self.query.take(points)
+        own = self.statistics.smoother.covariance(query, self.statistics.noise)
+        if learning := self._adaptation:
+            own = own + learning.covariance(query)
+        return own + self._shared_variance
 
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
         critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)

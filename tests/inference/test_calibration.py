@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
-from samples import fit, quietly, sample
+from samples import assert_close, fit, quietly, sample
 from scipy import stats
+from scipy.interpolate import BSpline
+from scipy.special import expit
 
 import npreg
 from npreg.fitting.pirls import Pirls
+from npreg.inference import adaptation
+from npreg.splines.basis import Basis
 
 
 def samples(count, n, curve):
@@ -103,3 +107,53 @@ def test_the_summary_of_a_spline_model_fits_no_smooth(terms, options, monkeypatc
     monkeypatch.setattr(Pirls, "__init__", record)
     result.summary()
     assert fitted == [((), ["Intercept"])] * bool({"ar1", "exposure"} & set(options))
+
+
+def test_the_bands_of_a_learned_curve_cover(monkeypatch):
+    """Pointwise for the curve and its slope, then simultaneous for both."""
+    grid = np.linspace(0.05, 0.95, 19)
+    truths = expit(12 * grid - 5), 12 * expit(12 * grid - 5) * expit(5 - 12 * grid)
+
+    def coverage():
+        found = []
+        for data in samples(150, 100, lambda x: 2 * expit(12 * x - 5)):
+            result = fit("s(x)", data)
+            for is_whole, deriv in np.ndindex(2, 2):
+                band = result.get_prediction({"x": grid}, deriv).conf_int(simultaneous=is_whole)
+                inside = (band.lower < 2 * truths[deriv]) & (2 * truths[deriv] < band.upper)
+                found.append(inside.all() if is_whole else inside.mean())
+        return np.reshape(found, (-1, 4)).mean(axis=0)
+
+    with quietly():
+        counted = coverage()
+        monkeypatch.setattr(adaptation, "ADAPTATION_DF", 0)
+        uncounted = coverage()
+    assert counted.min() >= 0.93 and counted.max() < 0.995
+    assert uncounted[1] < 0.92 and uncounted[3] < 0.85
+
+
+@pytest.mark.parametrize("count", [3, 400], ids=["few points", "many points"])
+@pytest.mark.parametrize("others", ["", " + C(level)"], ids=["alone", "beside a wide factor"])
+@pytest.mark.parametrize("deriv", [0, 1])
+def test_learning_counts_the_expected_squared_bias_again(others, count, deriv):
+    data = sample(400).assign(level=np.arange(400) % 40)
+    result, new = fit(f"s(x){others}", data), data[:count]
+    term = result.smooths["s(x)"]
+    splines = BSpline(Basis(np.asarray(term.knots), 3).padded_knots(3), np.eye(term.K), 3)
+    levels = np.eye(40)[data.level, 1 : 40 if others else 1]
+    X, at = np.c_[splines(data.x), levels], np.c_[splines(data.x, deriv), levels * (1 - deriv)]
+    S = np.pad(term.lam * term.penalty_matrix.toarray(), (0, levels.shape[1]))
+    V = np.linalg.inv(X.T @ X + S)
+    V = result.scale * (V + adaptation.ADAPTATION_DF / (1 + term.edf) * V @ S @ V)
+    expected = at[:count] @ V @ at[:count].T
+    found = result.get_prediction(new, {"x": 1} if deriv else 0)
+    assert_close(found.se_mean, np.sqrt(expected.diagonal()))
+    assert_close(found._banded.covariance(np.arange(3)), expected[:3, :3])
+
+
+def test_the_band_of_a_straight_line_is_that_of_least_squares():
+    x = np.linspace(0, 1, 200)
+    data = {"x": x, "y": x + 0.3 * (-1) ** np.arange(200)}
+    with quietly():
+        curve, line = (fit(terms, data).get_prediction().se_mean for terms in ("s(x)", "x"))
+    assert_close(curve, line, 1e-3)
