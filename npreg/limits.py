@@ -15,5 +15,6 @@ MAX_BAND_REACH = 16
 #: Local fits on more rows than this are approximated, unless the term says ``exact=True``.
 EXACT_LOCAL_ROWS = 5_000
 
-#: Backfitted models on more rows than this get approximate edf and standard errors.
+#: Backfitted models have exact edf and standard errors up to this many rows with one or two local
+#: terms, and up to 1/m of it with m of three or more. Beyond, both are approximate.
 EXACT_BACKFIT_ROWS = 3_000
