@@ -236,10 +236,9 @@ class _Ladder:
                 edf > _FULL * curves * (intervals + 3),
             )
 
-        # A smooth fit and one that nearly uses every knot can each be an optimum.
-        rough = self._mean[:4] + np.array(
-            [0, 4 - 4 * math.log(intervals), -math.log(intervals) / 2, 0]
-        )
+        # A smooth fit and one that nearly uses every knot can each be an optimum. The rough start
+        # scales with the intervals, or the third derivative would smooth away what they can show.
+        rough = np.array([1, -4 - 4 * math.log(intervals), -math.log(intervals), _POWER[0]])
         best = min(optimum(self._start), optimum(rough), key=lambda fit: fit.loss)
         self._start = best.theta.copy()
         if self._adaptive is not False:
