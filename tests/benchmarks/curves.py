@@ -1,8 +1,9 @@
 """The default s(x) on known curves, beside mgcv's default, k=40 and bs="ad". It needs R with mgcv.
 
-    python tests/benchmarks/curves.py FOLDER
+    python tests/benchmarks/curves.py [FOLDER]
 
-The folder keeps the samples and mgcv's errors between runs.
+The folder keeps the samples and mgcv's errors between runs. Without a folder, this measures the
+coverage of the bands instead, and needs no R.
 """
 
 import subprocess
@@ -38,6 +39,8 @@ CURVES = {
     "cubic": lambda x: (x - 0.1) * (x - 0.5) * (x - 0.8),
 }
 
+BROKEN = {"hinge", "step", "HeaviSine"}
+
 #: How x is drawn, and the noise as a share of the curve's standard deviation.
 DESIGNS = {
     "uniform": (lambda random, n: random.random(n), 0.35),
@@ -70,9 +73,28 @@ def error(case):
     return np.mean([np.mean((fit.fittedvalues - truth) ** 2) for fit, truth in fits])
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    folder = Path(sys.argv[1])
+def coverage(curve, design, n):
+    """At 50 evenly ranked rows of each sample: pointwise, and then of all of them at once."""
+    for data in samples(curve, design, n):
+        fit, at = npreg.smooth("y ~ s(x)", data).fit(), data.sort_values("x")[n // 100 :: n // 50]
+        slope = (CURVES[curve](at.x + 1e-7) - CURVES[curve](at.x - 1e-7)) / 2e-7
+        for (deriv, truth), is_whole in product(enumerate([at.truth, slope]), [False, True]):
+            band = fit.get_prediction(at, deriv).conf_int(simultaneous=is_whole)
+            inside = truth.between(band.lower, band.upper)
+            name = ["curve", "slope"][deriv] + ", simultaneous" * is_whole
+            kind = "with a corner or a jump" if curve in BROKEN else "smooth"
+            yield kind, name, n, inside.all() if is_whole else inside.mean()
+
+
+def compare_bands():
+    rows = [row for case in product(CURVES, DESIGNS, SAMPLES) for row in coverage(*case)]
+    table = pd.DataFrame(rows).astype({3: float}).groupby([0, 1, 2])[3].mean().unstack()
+    print_header("truth", "band", *(f"n = {n:,}" for n in table))
+    for names, row in table.iterrows():
+        print_row(*names, *(f"{100 * share:.1f}" for share in row))
+
+
+def compare_errors(folder):
     if not (folder / "mgcv.txt").exists():
         prepare(folder)
     peers = pd.read_csv(folder / "mgcv.txt", index_col=[0, 1, 2], header=None).min(axis=1)
@@ -82,3 +104,11 @@ if __name__ == "__main__":
     for curve, row in table.iterrows():
         print_row(curve, *(f"{ratio:.2f}" for ratio in row))
     print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.3f}; worst {ratios.max():.2f}.")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    if sys.argv[1:]:
+        compare_errors(Path(sys.argv[1]))
+    else:
+        compare_bands()

@@ -26,7 +26,7 @@ from npreg.terms.knots import quantile_knots
 from npreg.terms.options import SplineOptions
 
 # The constants were set on tests/benchmarks/curves.py and real_data.py. Halving or doubling any one
-# of them moves the mean error there by a few percent at most.
+# of them moves the mean error of the former by under 4%, and its worst case by up to two thirds.
 
 #: Knots double from this many intervals, to at most this share of the cells. They are thinned again
 #: to so many in a local bandwidth, and so many more in all.
@@ -156,15 +156,15 @@ class _Ladder:
         self._least_weight = means.noise / max(means.y.var(), means.noise) / _SWING
 
     def climb(self, most: int) -> _Candidate | None:
-        """Until a doubling has not helped, and the residuals show no more signal."""
+        """Until a doubling gains less than an edf costs, and the residuals show no more signal."""
         top, best = min(len(self._ranks) - 1, max(most - 3, 4)), None
         if len(self._ranks) > FEW_VALUES + 1:
             top = min(top, max(int(_MOST_A_CELL * len(self._means.x) / self._curves), 4))
         intervals, least = min(_FIRST_INTERVALS, top), math.inf
         while True:
             found, residuals = self._fit(intervals)
-            is_better = found.loss < least
-            if is_better or (best and best.is_full and found.loss < math.inf):
+            is_better = found.loss < least - _AN_EDF
+            if found.loss < least or (best and best.is_full and found.loss < math.inf):
                 best, least = found, min(least, found.loss)
             products = residuals[1:] * residuals[:-1]
             has_signal = products.sum() > _SIGNAL_LEFT * math.sqrt(products @ products)
