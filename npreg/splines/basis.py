@@ -70,7 +70,7 @@ def checked_knots(knots: ArrayLike) -> Array:
 
 
 def linear_basis(x: ArrayLike, knots: ArrayLike) -> Any:
-    """Evaluate the piecewise linear basis that ``s(x)`` uses.
+    """Evaluate the piecewise linear basis that ``s(x, degree=1)`` uses.
 
     Parameters
     ----------
