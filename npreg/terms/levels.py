@@ -32,6 +32,8 @@ def members_of(codes: Array, levels: int) -> list[Array]:
 class LevelsTerm:
     """Each part has its own columns, and is centred on its own rows."""
 
+    grouping = None
+
     def __init__(self, smooth: Smooth[LocalOptions], source: RowSource) -> None:
         self.smooth, self.label, self.options = smooth, smooth.label, smooth.options
         self.by, whole = smooth.keys[-1], source.whole
