@@ -39,7 +39,7 @@ class Design:
             for derivative in query.derivatives if query.concerns(term.label) else ():
                 if (rows := term.rows(query, derivative)) is None:
                     continue
-                if query.from_zero:
+                if query.from_zero and term in self.parametric.terms:
                     yield 0, rows.times_matrix(self.parametric.uncentred(term.label))
                 else:
                     yield start, rows

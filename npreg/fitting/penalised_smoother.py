@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,10 +17,13 @@ from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored, dependent_meat, penalty_roots
 from npreg.fitting.smoother import Noise, Smoother
-from npreg.linalg.covariance import WORK_ENTRIES, Covariance, Matrix, sandwich
+from npreg.linalg.covariance import WORK_ENTRIES, Covariance, Matrix, Tied, sandwich
 from npreg.linalg.solver import Freedom, Solution, Solver
 from npreg.parallel import chunks
 from npreg.terms.query import Query
+
+#: Eigenvalues of a correlation matrix below this share of the largest are rounding.
+_NO_VARIANCE = 1e-13
 
 
 def leverage_of(design: Design, posterior: Covariance, chunk: Chunk, working: Working) -> Array:
@@ -98,18 +102,6 @@ class PenalisedSmoother(Smoother):
         parametric = {term.label for term in self.design.parametric.terms}
         return {k: freedom for k, freedom in self.solution.curves.items() if k not in parametric}
 
-    @cached_property
-    def parameter_map(self) -> Array:
-        """From the coefficients to patsy's parameters; NaN rows for the aliased ones."""
-        if self.solution.means is not None:
-            return self.solution.means[None]
-        parametric = self.design.parametric
-        known = parametric.parameter_map
-        rows = np.pad(known, ((0, 0), (0, self.design.width - known.shape[1])))
-        for term in parametric.terms:
-            rows[parametric.names.index(term.names[0]) + self.solution.dropped[term.label]] = np.nan
-        return rows
-
     def moment(self, loads: Array) -> Array:
         """X' times one value a row."""
         design = self.design
@@ -157,27 +149,54 @@ class PenalisedSmoother(Smoother):
         if noise.is_plain and noise.bayesian:
             return noise.scale, posterior
         if noise not in self._sandwiches:
-            meat, scale, own_priors = self.meat(noise), noise.scale, self.own_priors(noise)
+            meat, scale, own_priors = self.meat(noise), noise.scale, self.own_priors(noise.priors)
+            ties: Any = Tied(meat) if isinstance(meat, np.ndarray) else meat
+            if noise.absorbed:
+                meat, ties = None, self._marginal(meat, noise)
+            elif not isinstance(ties, Tied | Factored):
+                ties = None
 
             def times(right: Array) -> Array:
-                return own_priors(right) + (
-                    scale * (gram @ right) if meat is None else meat @ right
-                )
+                if meat is None:
+                    return own_priors(right) + scale * (gram @ right)
+                return own_priors(right) + (meat @ right if ties is None else 0)
 
             prior = scale * noise.bayesian
             if noise.curvature is not None:
                 posterior = self.solver.system(noise.curvature).solve(np.empty(0)).posterior
             if not self.solver.lambdas:  # so that no bias is left but rounding
                 prior = 0.0
-            self._sandwiches[noise] = sandwich(posterior, gram, times, prior)
+            self._sandwiches[noise] = sandwich(posterior, gram, times, prior, ties)
         return 1.0, self._sandwiches[noise]
 
-    def own_priors(self, noise: Noise) -> Callable[[Array], Array]:
-        """A part of the meat: a lambda that was chosen at another scale implies another prior."""
-        priors, roots = noise.priors, penalty_roots(self, noise.priors)
+    def _marginal(self, meat: Any, noise: Noise) -> Tied:
+        """Random effects within clusters are part of the noise that the clusters estimate (Liang
+        and Zeger 1986). So on the other columns the meat takes the place of what the model expects
+        of it: the inverse of their block of V, less their penalty."""
+        from scipy import sparse
+
+        blocks = [b for b in self.design.blocks.values() if b.label not in noise.absorbed]
+        others = np.r_[(slice(0), *(block.place for block in blocks))].astype(np.intp)
+        units = sparse.csr_array(sparse.identity(self.design.width))[:, others]
+        columns, names = units.toarray(), {name for block in blocks for name in block.lambdas}
+        held = (s for term in self.problem.penalised for s in term.settings() if s.name in names)
+        penalty = self.own_priors({setting.name: setting.held or 0.0 for setting in held})(columns)
+        own = (self.solution.posterior @ columns)[others]
+        sizes = np.outer(*[np.sqrt(np.maximum(own.diagonal(), 1e-300))] * 2)
+        inverse = np.linalg.pinv(own / sizes, _NO_VARIANCE, hermitian=True) / sizes
+        middle = (meat @ columns + noise.scale * penalty)[others] - noise.scale * inverse
+        return Tied(units @ sparse.csr_array(middle) @ units.T)
+
+    def own_priors(self, priors: dict[str, float]) -> Callable[[Array], Array]:
+        """The product with the sum of these multiples of the penalties of the named lambdas."""
+        roots = penalty_roots(self, priors) if priors else {}
         return lambda right: sum(
             (priors[k] * (r.T @ (r @ right)) for k, r in roots.items()), 0 * right
         )
+
+    def prior_share(self, lams: dict[str, float]) -> Covariance:
+        """V S V, for the part S of the penalty that these lambdas make."""
+        return sandwich(self.solution.posterior, self.solution.gram, self.own_priors(lams), 0.0)
 
     def variance(self, query: Query, noise: Noise) -> Array:
         scale, covariance = self.full_covariance(noise)

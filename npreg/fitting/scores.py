@@ -16,6 +16,7 @@ from npreg.arrays import Array
 from npreg.data.chunk import Chunk
 from npreg.data.dependence import Clustering, windows
 from npreg.linalg.covariance import WORK_ENTRIES
+from npreg.linalg.grouped import Layout, blocks_of
 from npreg.parallel import chunks
 from npreg.terms.options import Smooth
 
@@ -49,6 +50,22 @@ class Factored(NamedTuple):
         rooted = windows(self.factor @ right, self.lags)
         return self.factor.T @ windows(rooted, self.lags, padding=False)
 
+    def blocks(self, layout: Layout) -> Array:
+        """With a row for each pair of a unit and a group, the product has nothing else."""
+        from scipy import sparse
+
+        (units, width), lags = self.factor.shape, self.lags
+        sums = sparse.diags(
+            [(lags + 1) ** -0.5] * (lags + 1), -np.arange(lags + 1), (units + lags, units)
+        )
+        root = sparse.coo_array(sums @ self.factor)
+        places = layout.positions[root.col]
+        own = places < layout.grouped
+        pairs = root.row[own].astype(np.int64) * layout.groups + places[own] // layout.size
+        rows = np.unique(pairs, return_inverse=True)[1]
+        apart = sparse.csr_array((root.data[own], (rows, root.col[own])), (len(rows) + 1, width))
+        return blocks_of(apart.T @ apart, layout)
+
 
 def score_sums(block: PenalisedSmoother, clustering: Clustering, errors: Array) -> Any:
     """X'W `errors`, with a sparse row for each unit."""
@@ -81,8 +98,10 @@ def penalty_roots(block: PenalisedSmoother, names: Mapping[str, float]) -> dict[
     for own in block.design.blocks.values():
         for name, root in zip(own.lambdas, own.space.roots):
             if name in names:
-                whole = root.shifted(own.place.start).to_sparse(block.design.width)
-                roots.setdefault(name, []).append(whole)
+                size, count = len(own.space.null_space), root.values.shape[1]
+                starts = own.place.start + size * np.arange(own.copies).repeat(count)
+                whole = root.take(np.tile(np.arange(count), own.copies)).shifted(starts)
+                roots.setdefault(name, []).append(whole.to_sparse(block.design.width))
     return {name: sparse.csr_array(sparse.vstack(parts)) for name, parts in roots.items()}
 
 

@@ -37,6 +37,7 @@ class Noise:
     errors: Array | None = None  # ...with the residuals whose products estimate their covariances
     #: By lambda, what a term's own scale adds to the prior's: lambda times the difference.
     priors: dict[str, float] = field(default_factory=dict)
+    absorbed: tuple[str, ...] = ()  # the random effects whose levels lie within the clusters
     curvature: Array | None = None  # the solver's summary of a bread other than X'WX
 
     @property

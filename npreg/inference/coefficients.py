@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,16 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.fitting.smoother import Noise, spare
 from npreg.inference.statistics import Statistics
+from npreg.limits import MAX_MATRIX_ENTRIES
+from npreg.linalg.matrices import dense
+from npreg.linalg.rows import Rows
 from npreg.terms.query import Query
 
 #: Beyond so many rows times parameters, the influence on each parameter is left out.
 _MOST_DFBETAS = 50_000_000
+
+#: The test of a term of more coefficients than this iterates, at most so often.
+_MOST_INVERTED, _MOST_STEPS = 200, 2000
 
 #: A correlation matrix with an eigenvalue below this has lost a direction.
 _SINGULAR = 1e-10
@@ -39,34 +45,118 @@ def wald_test(statistics: Statistics, combinations: Array) -> Test:
         correlation = covariance / np.outer(errors, errors)
         if not statistics.clusters or np.linalg.eigvalsh(correlation)[0] > _SINGULAR:
             wald = float(scaled @ np.linalg.pinv(correlation, hermitian=True) @ scaled)
-    return Test(df, wald / df if statistics.is_studentised else wald, statistics.tail(wald, df))
+    satterthwaite = statistics.satterthwaite
+    return _test(
+        statistics, wald, df, satterthwaite.of_test(combinations) if satterthwaite else None
+    )
+
+
+def _test(statistics: Statistics, wald: float, df: int, df_resid: float | None = None) -> Test:
+    pvalue = statistics.tail(wald, df, df_resid)
+    return Test(df, wald / df if statistics.is_studentised else wald, pvalue)
 
 
 class Coefficients:
     """Under patsy's names; NaN for an aliased one. A lone local term has none."""
 
     def __init__(self, statistics: Statistics) -> None:
-        self._statistics, block = statistics, statistics.smoother.block
-        self.map = np.empty((0, 0)) if block is None else block.parameter_map
-        self.names = statistics.problem.parametric.names[: len(self.map)]
-        self.values = np.empty(0) if block is None else self.map @ block.coefficients
+        self._statistics, block, parametric = (
+            statistics,
+            statistics.smoother.block,
+            statistics.problem.parametric,
+        )
+        self._map: Any = np.empty((0, 0))  # from the first of the design's coefficients
+        self.values = np.empty(0)
+        if block is not None:
+            means = block.solution.means
+            self._map = parametric.parameter_map if means is None else means[None]
+            self._map = (
+                self._map
+                if block.design.parametric.terms or means is not None
+                else np.empty((0, 0))
+            )
+            self.values = self._map @ block.coefficients[: self._map.shape[1]]
+            for term in block.design.parametric.terms:
+                first = parametric.names.index(term.names[0])
+                self.values[first + block.solution.dropped[term.label]] = np.nan
+        self.names = parametric.names[: len(self.values)]
+        # A factor of many levels, in a model whose covariance is that of its own design.
+        self._is_large = not isinstance(self._map, np.ndarray) and block is statistics.smoother
+
+    def _combinations(self, own: Array) -> Array:
+        block = self._statistics.smoother.block
+        assert block is not None
+        if (count := own.sum()) * block.design.width > MAX_MATRIX_ENTRIES:
+            raise ValueError(
+                f"the covariance of {count:,} coefficients is past the limit of "
+                f"{MAX_MATRIX_ENTRIES:,} entries"
+                + (
+                    "; bse has its diagonal"
+                    if self._is_large
+                    else "; use re() for the large factor"
+                )
+            )
+        rows = dense(self._map[np.flatnonzero(own)])
+        return np.pad(rows, ((0, 0), (0, block.design.width - rows.shape[1])))
 
     @cached_property
     def covariance(self) -> Array:
         known, statistics = np.isfinite(self.values), self._statistics
+        if not known.any():
+            return np.full((len(known), len(known)), np.nan)
+        own = statistics.spread(
+            statistics.smoother.coefficient_covariance, self._combinations(known)
+        )
         covariance = np.full((len(known), len(known)), np.nan)
-        if known.any():
-            own = statistics.spread(statistics.smoother.coefficient_covariance, self.map[known])
-            covariance[np.ix_(known, known)] = own
+        covariance[np.ix_(known, known)] = own
         return covariance
 
-    @property
+    @cached_property
     def errors(self) -> Array:
-        return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+        if not self._is_large:
+            return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+        block: Any = self._statistics.smoother
+
+        def variances(noise: Noise) -> Array:
+            scale, covariance = block.full_covariance(noise)
+            return scale * covariance.of_rows(Rows.of(self._map))
+
+        return np.sqrt(np.maximum(self._statistics.spread(variances), 0)) + 0 * self.values
+
+    @cached_property
+    def freedom(self) -> Array | None:
+        """Of each one's t, if they differ."""
+        satterthwaite = self._statistics.satterthwaite
+        return satterthwaite.of_rows(Rows.of(self._map)) if satterthwaite else None
 
     def wald_test(self, names: tuple[str, ...]) -> Test:
-        own = np.isin(self.names, names) & np.isfinite(self.values)
-        return wald_test(self._statistics, self.map[own])
+        own, first = np.zeros(len(self.names), bool), self.names.index(names[0])
+        own[first : first + len(names)] = True
+        own &= np.isfinite(self.values)
+        if self._is_large and own.sum() > _MOST_INVERTED:
+            return self._large_test(np.flatnonzero(own))
+        return wald_test(self._statistics, self._combinations(own))
+
+    def _large_test(self, own: Array) -> Test:
+        """By conjugate gradients. The covariance is near to diagonal plus a matrix of low rank."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        statistics, values = self._statistics, self.values[own]
+        if statistics.dependence is not None:  # too few clusters or lags for so many
+            return Test(len(own), np.nan, np.nan)
+        block: Any = statistics.smoother
+        (scale, covariance), rows = block.full_covariance(statistics.noise), self._map[own]
+        rest, shape = block.design.width - rows.shape[1], (len(own), len(own))
+
+        def times(vector: Array) -> Array:
+            return rows @ (covariance @ np.pad(rows.T @ vector, (0, rest)))[: rows.shape[1]]
+
+        precisions = 1 / (
+            rows**2 @ (1 / np.maximum(block.solution.gram.diagonal()[: rows.shape[1]], 1e-300))
+        )
+        guess = LinearOperator(shape, lambda vector: precisions * vector)
+        solved, failed = cg(LinearOperator(shape, times), values, maxiter=_MOST_STEPS, M=guess)
+        return _test(statistics, np.nan if failed else values @ solved / scale, len(own))
 
     def influence(self) -> dict[str, Array]:
         """statsmodels' columns, with the edf for the number of parameters."""
@@ -79,8 +169,10 @@ class Coefficients:
             if statistics.use_t:
                 student = standard * np.sqrt((df - 1) / (df - standard**2))
             odds, columns = np.maximum(leverage, 0) / left, {}
-            if (block := smoother.block) and 0 < len(self.map) * len(left) <= _MOST_DFBETAS:
-                rows, pulls = np.nan_to_num(self.map), student / np.sqrt(left * whole.counts)
+            if (block := smoother.block) and 0 < len(self.names) * len(left) <= _MOST_DFBETAS:
+                known = np.isfinite(self.values)
+                rows = self._combinations(known | True) * known[:, None]
+                pulls = student / np.sqrt(left * whole.counts)
                 errors = np.sqrt(block.coefficient_covariance(rows, Noise()).diagonal())
                 directions = np.ascontiguousarray((block.solution.posterior @ rows.T).T)
                 for name, direction, error in zip(self.names, directions, errors):

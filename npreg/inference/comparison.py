@@ -89,11 +89,11 @@ def compare(
             fixed = refit(larger, full.with_smooths(terms))
         except ValueError:  # rougher than the data or the basis allow
             break
-        before, spent = spent, fixed.smoother.reference_df
+        before, spent = spent, _marginal(fixed)[1]
         if spent > _MOST_SPENT * larger.observations:
             break
         pvalues.append(_f_test(null, fixed).pvalue)
-        is_rough_enough = spent >= larger.smoother.reference_df or spent < before + 1
+        is_rough_enough = spent >= _marginal(larger)[1] or spent < before + 1
         if times + 1 >= _LEAST_DOUBLINGS and is_rough_enough:
             break
     return combined(own, pvalues)
@@ -121,18 +121,21 @@ def _doubled(term: Smooth[Any], times: int, problem: Problem, replaced: float) -
 
 def _f_test(null: Statistics, larger: Statistics) -> Test:
     """Cleveland and Devlin's (1988) F test, with tr(2S - S'S) for the degrees of freedom."""
-    df = larger.smoother.reference_df - null.smoother.reference_df
-    df_resid = larger.observations - larger.smoother.reference_df
-    gain = max(null.deviance - larger.deviance, 0.0)
+    (squares, spent), (null_squares, null_spent) = _marginal(larger), _marginal(null)
+    df, gain = spent - null_spent, max(null_squares - squares, 0.0)
+    df_resid = larger.observations - spent
     if df < NO_DF or df_resid < NO_DF:
         return Test(max(df, 0.0), np.nan, np.nan)
     if gain <= larger.negligible:
         return Test(df, 0.0, 1.0)
-    if larger.cov_type != "nonrobust" and not (larger.problem.smooths or null.problem.smooths):
+    is_parametric = all(term.groups for s in (larger, null) for term in s.problem.smooths)
+    if is_parametric and (larger.cov_type != "nonrobust" or larger.problem.randoms):
         return wald_test(larger, _restrictions(null, larger, round(df)))
     if larger.dependence is not None:
         return _dependent_test(null, larger, df)
-    scale = larger.pearson / df_resid if larger.use_t else larger.scale
+    scale = (
+        larger.pearson / df_resid if larger.use_t and not larger.problem.randoms else larger.scale
+    )
     if larger.cov_type != "nonrobust":
         # The noise that matters is that of the rows on which the larger model gains its freedom.
         shares = np.maximum(larger.smoother.leverage - null.smoother.leverage, 1e-12)
@@ -145,18 +148,31 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
     return Test(df, wald / df if larger.use_t else wald, float(pvalue))
 
 
+def _marginal(statistics: Statistics) -> tuple[float, float]:
+    """The deviance and tr(2S - S'S), with any random effects counted among the errors."""
+    smoother, terms = statistics.smoother, statistics.problem.randoms
+    if not terms or (block := smoother.block) is None:
+        return statistics.deviance, smoother.reference_df
+    lams: dict[str, Any] = {setting.name: setting.held for t in terms for setting in t.settings()}
+    penalty = block.coefficients @ block.own_priors(lams)(block.coefficients)
+    spent = smoother.reference_df - sum(smoother.curves[term.label].reference for term in terms)
+    return statistics.deviance + penalty, spent
+
+
 def _restrictions(null: Statistics, larger: Statistics, count: int) -> Array:
     """Combinations of the larger fit's coefficients that are 0 just where the null model holds."""
     block, plain = larger.smoother.block, null.smoother
     assert block is not None
     design, training, rows = block.design, Query.at(null.rows.whole), []
-    sizes = np.sqrt(block.solution.gram.diagonal())
+    sizes, is_fixed = np.sqrt(block.solution.gram.diagonal()), np.ones(design.width)
+    for term in larger.problem.randoms:
+        is_fixed[design.blocks[term.label].place] = 0
     for mix in np.random.default_rng(0).standard_normal((count, design.width)):
-        values = block.on_rows(block.solution.posterior @ (sizes * mix))
+        values = block.on_rows(is_fixed * (block.solution.posterior @ (sizes * mix)))
         rows.append(
             block.moment(plain.working.weights * (values - plain.predict(training, values)))
         )
-    combinations = np.array(rows)  # made uncorrelated, so that the test loses no digits
+    combinations = is_fixed * np.array(rows)  # made uncorrelated, so that the test loses no digits
     values, vectors = np.linalg.eigh(combinations @ (block.solution.posterior @ combinations.T))
     return (vectors / np.sqrt(values)).T @ combinations
 
@@ -187,4 +203,6 @@ def _dependent_test(null: Statistics, larger: Statistics, df: float) -> Test:
 
 
 def _shrunken(statistics: Statistics) -> float:
-    return sum(curve.reference - curve.edf for curve in statistics.smoother.test_freedom.values())
+    random = {term.label for term in statistics.problem.randoms}
+    curves = (own for label, own in statistics.smoother.test_freedom.items() if label not in random)
+    return sum(curve.reference - curve.edf for curve in curves)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -72,17 +73,25 @@ class Functional:
         reach = self.widening * critical * self.errors
         return self.values - reach, self.values + reach
 
-    def _critical(self, alpha: float) -> float:
+    @cached_property
+    def _freedom(self) -> Array | None:
+        """Of each point, if they differ."""
+        satterthwaite, block = self.statistics.satterthwaite, self.statistics.smoother.block
+        if satterthwaite is None or block is None:
+            return None
+        return block.design.each_row(self.query, satterthwaite.of_rows)
+
+    def _critical(self, alpha: float) -> Any:
         """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""
         from scipy.special import chndtrix
 
-        critical = self.statistics.critical(alpha)
+        critical = self.statistics.critical(alpha, self._freedom)
         if not self.bias_ratio:
             return critical
         biased, plain = chndtrix(1 - alpha, 1, [self.bias_ratio**2, 0])
         return critical * np.sqrt(biased / plain)
 
-    def _simultaneous_critical(self, alpha: float) -> float:
+    def _simultaneous_critical(self, alpha: float) -> Any:
         """The quantile of the largest standardised error over the points, by seeded simulation
         (Ruppert, Wand and Carroll 2003)."""
         statistics, pointwise = self.statistics, self._critical(alpha)
@@ -99,18 +108,22 @@ class Functional:
         root = vectors[:, values > _IDLE] * np.sqrt(values[values > _IDLE])
         root *= np.sign(np.arange(1, len(root) + 1) ** 0.5 @ root)  # signs that any BLAS agrees on
         random, df = np.random.default_rng(_SEED), statistics.df_inference
+        df = df if self._freedom is None else float(np.median(self._freedom[usable]))
         chi = np.sqrt(random.chisquare(df, _DRAWS) / df) if statistics.is_studentised else 1
         peaks = np.abs(root[:, ::-1] @ random.standard_normal((root.shape[1], _DRAWS))).max(axis=0)
-        return max(float(np.quantile(peaks / chi, 1 - alpha)), pointwise)
+        return np.maximum(np.quantile(peaks / chi, 1 - alpha), pointwise)
 
 
-def functional(statistics: Statistics, query: Query, offset: Array | float = 0.0) -> Functional:
-    """On the scale of the linear predictor, except that a slope of the whole fit is of the mean."""
+def functional(
+    statistics: Statistics, query: Query, offset: Array | float = 0.0, is_linear: bool = False
+) -> Functional:
+    """On the scale of the linear predictor, except that a slope of the whole fit is of the mean,
+    unless it `is_linear`."""
     smoother = statistics.smoother
     values = smoother.fitted if query.is_fit else smoother.predict(query)
     if query.term is None and query.is_value:
         values = values + offset
-    elif query.term is None and statistics.likelihood.family is not None:
+    elif query.term is None and not is_linear and statistics.likelihood.family is not None:
         if sum(query.derivatives[0].orders.values()) > 1:
             raise ValueError(
                 "only first derivatives pass through a link; partial_values(label, deriv=) gives "

@@ -11,9 +11,12 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk
+from npreg.data.dependence import Clustering
 from npreg.fitting.design_effects import spline_view
 from npreg.fitting.scores import kept_shares
 from npreg.fitting.smoother import Noise
+from npreg.limits import MAX_BLOCK_ENTRIES, MAX_DENSE_COEFFICIENTS
+from npreg.terms.random import RandomTerm
 
 if TYPE_CHECKING:
     from npreg.inference.statistics import Statistics
@@ -43,7 +46,7 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
             left = np.maximum(1 - statistics.smoother.leverage / counts, _LEAST_LEFT)
         variances = (errors / left ** (power / 2)) ** 2 / counts
         return (replace(noise, variances=variances * spent if cov_type == "HC1" else variances),)
-    if problem.smooths:
+    if len(problem.smooths) > len(problem.randoms):
         # A curve rests on fewer clusters at any one place than a coefficient does. As in HC3, the
         # residuals become about those of the fits that omit a cluster (Bell and McCaffrey 2002).
         block, terms = spline_view(statistics.fit)
@@ -59,8 +62,26 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
     for way in dependence.clusterings():
         factor = spent if dependence.timeline else spent * (1 - 1 / count) / (1 - 1 / way.units)
         own = errors * math.sqrt(factor) if dependence.is_corrected else errors
-        found.append(replace(noise, clustering=way, errors=own, priors=priors))
+        absorbed = () if dependence.timeline else _nested_effects(statistics, way)
+        found.append(replace(noise, clustering=way, errors=own, priors=priors, absorbed=absorbed))
     return tuple(found)
+
+
+def _nested_effects(statistics: Statistics, way: Clustering) -> tuple[str, ...]:
+    """The random effects each of whose levels lies within one cluster."""
+    nested, block = [], statistics.smoother.block
+    for term in map(RandomTerm, statistics.problem.randoms):
+        levels, clusters = term.level_at(statistics.rows.whole.columns), np.zeros(term.copies)
+        clusters[levels] = way.codes
+        nested += [term] * bool((clusters[levels] == way.codes).all())
+    if nested and block is not None:
+        others = block.design.width - sum(term.size for term in nested)
+        if others > MAX_DENSE_COEFFICIENTS or others * block.design.width > MAX_BLOCK_ENTRIES:
+            raise ValueError(
+                f"with clusters and {nested[0].label}, the {others:,} other coefficients are too "
+                "many; leave out one or the other"
+            )
+    return tuple(term.label for term in nested)
 
 
 def _observed_information(statistics: Statistics) -> Array | None:

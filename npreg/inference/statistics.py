@@ -17,6 +17,8 @@ from npreg.fitting.estimate import Fit, estimate
 from npreg.fitting.selection.newton import descend, differences, stencil
 from npreg.fitting.smoother import Noise
 from npreg.inference.sandwiches import combined, noises
+from npreg.inference.satterthwaite import MOST_LEVELS, Satterthwaite, Uncertainty
+from npreg.inference.variances import RestrictedLikelihood
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.local.robust import REJECTED
 from npreg.parallel import CHUNK_ROWS, dot
@@ -44,6 +46,7 @@ class Statistics:
         "likeliest_scale",
         "mean_variance",
         "negligible",
+        "_uncertainty",
     )
 
     def __init__(self, fit: Fit, cov_type: str, variance: Statistics | None = None) -> None:
@@ -143,7 +146,10 @@ class Statistics:
 
     @property
     def df_resid(self) -> float:
-        return max(self.observations - float(self.smoother.spent_df), 0.0)
+        # A family's weights vary too much for R's unweighted tr S'S, which can then pass 2 tr S.
+        is_weighted = self.likelihood.family is not None and self.problem.locals
+        spent = self.smoother.reference_df if is_weighted else self.smoother.spent_df
+        return max(self.observations - float(spent), 0.0)
 
     def _per_df(self, total: float) -> float:
         return total / self.df_resid if self.df_resid > NO_DF else math.nan
@@ -160,6 +166,24 @@ class Statistics:
     def df_inference(self) -> float:
         """Of the t and F distributions."""
         return self.df_resid if self.clusters is None else self.clusters - 1.0
+
+    @cached_property
+    def restricted(self) -> RestrictedLikelihood:
+        return RestrictedLikelihood(self)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty | None:
+        terms = [term for term in self.problem.randoms if term.options.count <= MOST_LEVELS]
+        is_needed = terms and self.use_t and self.clusters is None and self.scale > 0
+        return self.restricted.uncertainty(terms) if is_needed else None
+
+    @cached_property
+    def satterthwaite(self) -> Satterthwaite | None:
+        """None if `df_inference` serves for everything."""
+        if self._uncertainty is None or (block := self.smoother.block) is None:
+            return None
+        random = sum(block.curves[term.label].edf for term in self.problem.randoms)
+        return Satterthwaite(block, Uncertainty(*self._uncertainty), self.df_resid + random)
 
     @cached_property
     def noises(self) -> tuple[Noise, ...]:
@@ -300,15 +324,19 @@ class Statistics:
         errors = np.where(np.isnan(self.left_out), whole.y - self.rows.survey.mean, self.left_out)
         return dot(whole.weights, errors**2) / self.observations
 
-    def critical(self, alpha: float) -> float:
+    def critical(self, alpha: float, df: Array | None = None) -> Any:
+        """For all, or for each of these degrees of freedom."""
         from scipy.special import ndtri, stdtrit
 
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must lie between 0 and 1, such as 0.05, not {alpha!r}")
         level = 1 - alpha / 2
+        if df is not None:  # quantiles are slow, and four digits of a df are plenty
+            logs, places = np.unique(np.log(df).round(4), return_inverse=True)
+            return stdtrit(np.exp(logs), level)[places]
         return float(stdtrit(self.df_inference, level) if self.is_studentised else ndtri(level))
 
-    def tail(self, statistic: Any, df: Any, df_resid: float | None = None) -> Any:
+    def tail(self, statistic: Any, df: Any, df_resid: Any = None) -> Any:
         """The p-value of a Wald or deviance statistic on `df` degrees of freedom."""
         from scipy.special import chdtrc, fdtrc
 

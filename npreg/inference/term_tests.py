@@ -120,7 +120,8 @@ def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> 
     curve, so that the test then loses nothing of it, and errs on the safe side."""
     solution, place = block.solution, block.design.blocks[label].place
     size, means = place.stop - place.start, solution.means
-    gram = solution.gram if isinstance(solution.gram, Band) else solution.gram[place, place]
+    whole: Any = solution.gram
+    gram = whole if isinstance(whole, Band) else whole[place, place]
 
     def combinations(basis: Array) -> Array:
         weighted = gram @ basis

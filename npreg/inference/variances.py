@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.fitting.penalised import PenalisedFitter
 from npreg.fitting.selection.newton import descend
-from npreg.inference.coefficients import Test
-from npreg.inference.statistics import Statistics
+from npreg.inference.satterthwaite import Uncertainty
 from npreg.linalg.solver import STIFF_MARGIN, Slopes, Wanted
 from npreg.parallel import one_blas_thread
 from npreg.terms.options import RandomOptions, Smooth
+
+if TYPE_CHECKING:
+    from npreg.inference.statistics import Statistics
 
 #: Effects that take fewer degrees of freedom than this have a variance of 0.
 NO_EFFECT = 1e-4
@@ -49,7 +51,12 @@ class RestrictedLikelihood:
         self._names = fitter.solver.lambdas
         held: dict[str, Any] = {s.name: s.held for t in problem.penalised for s in t.settings()}
         written = (t for t in statistics.fit.written.penalised if t.options.is_selected)
-        selected = {name for term in written for name in term.parameter_labels()}
+        selected = {
+            name
+            for term in written
+            for name in term.parameter_labels()
+            if term.label not in problem.noise_scales
+        }
         self._free = np.array([*(name in selected for name in self._names), statistics.use_t])
         self._df = statistics.observations - self.system.unpenalised(np.zeros(len(held), bool))
         self._bounds = np.append(self.system.low, -np.inf), np.append(self.system.high, np.inf)
@@ -93,18 +100,18 @@ class RestrictedLikelihood:
         return self._least(self._point, self._free)
 
     @one_blas_thread
-    def test(self, term: Smooth[RandomOptions]) -> Test:
+    def test(self, *terms: Smooth[RandomOptions]) -> tuple[float, float, float]:
         """The restricted likelihood ratio. A variance of 0 is estimated as 0 half the time, which
         makes a binomial mixture of chi-squareds (Self and Liang 1987; Stram and Lee 1994)."""
         from scipy.special import chdtrc, comb
 
-        own = np.isin([*self._names, ""], term.parameter_labels())
+        own = np.isin([*self._names, ""], [k for term in terms for k in term.parameter_labels()])
         free = self._free | own
         point, best = self._optimum if self._free[own].all() else self._least(self._point, free)
         null = self._least(np.where(own, self._bounds[1], point), free & ~own)[1]
         ratio, dfs = max(null - best, 0.0), np.arange(1, own.sum() + 1)
         pvalue = comb(len(dfs), dfs) @ chdtrc(dfs, ratio) / 2 ** len(dfs) if ratio > _SLACK else 1.0
-        return Test(float(len(dfs)), ratio, float(pvalue))
+        return float(len(dfs)), ratio, float(pvalue)
 
     @one_blas_thread
     def interval(self, term: Smooth[RandomOptions], alpha: float) -> tuple[float, float]:
@@ -133,14 +140,19 @@ class RestrictedLikelihood:
             ends.append(_crossing(distance, reach, estimate, sign * step, limit))
         return ends[0] * (ends[0] > low), ends[1] if ends[1] < high else math.inf
 
-    @cached_property
-    def covariance(self) -> Array:
-        """Of the parameters that were estimated, and 0 for the others."""
-        hessian = self._slopes(self._point).hessian
-        free = self._free & (hessian.diagonal() > _SLACK)
-        covariance = np.zeros_like(hessian)
-        covariance[np.ix_(free, free)] = 2 * np.linalg.pinv(hessian[free][:, free], hermitian=True)
-        return covariance
+    @one_blas_thread
+    def uncertainty(self, terms: list[Smooth[RandomOptions]]) -> Uncertainty:
+        """Of the variances of these terms and of the noise. One that is 0 counts as known."""
+        hessian, names = self._slopes(self._point).hessian, self._names
+        lams: dict[str, Any] = {s.name: s.held for term in terms for s in term.settings()}
+        free, covariance = self._free & (hessian.diagonal() > NO_EFFECT), np.zeros_like(hessian)
+        free[:-1] &= self.system.is_random
+        if free.any():
+            covariance[np.ix_(free, free)] = 2 * np.linalg.pinv(
+                hessian[free][:, free], hermitian=True
+            )
+        own = [*map(names.index, lams), len(names)]
+        return Uncertainty(lams, covariance[np.ix_(own, own)])
 
 
 def _crossing(

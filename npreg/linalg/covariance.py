@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.linalg.grouped import Arrow, LowRank
+from npreg.linalg.grouped import Arrow, Layout, LowRank, blocks_of, padded, probed_blocks
 from npreg.linalg.rows import Rows
 from npreg.parallel import chunks, progress
 
@@ -72,23 +73,63 @@ class Covariance:
         return rows.bilinear(*self._strided, other or rows)
 
 
+class Ties(Protocol):
+    def __matmul__(self, right: Array) -> Array: ...
+
+    def blocks(self, layout: Layout) -> Array:
+        """Its diagonal blocks."""
+
+
+class Tied(NamedTuple):
+    """Any dense or sparse matrix, as `Ties`."""
+
+    matrix: Any
+
+    def __matmul__(self, right: Array) -> Array:
+        return self.matrix @ right
+
+    def blocks(self, layout: Layout) -> Array:
+        return blocks_of(self.matrix, layout)
+
+
 def sandwich(
-    posterior: Covariance, gram: Matrix, meat: Callable[[Array], Array], prior: float
+    posterior: Covariance,
+    gram: Matrix,
+    meat: Callable[[Array], Array],
+    prior: float,
+    ties: Ties | None = None,
 ) -> Covariance:
     """V M V + prior (V - V G V): the sampling variance, plus the expected squared bias.
 
     `meat` multiplies by M, the variance of X'Wz. `prior` is the scale of the noise, or 0 to leave
-    the bias out. With M = prior G this is the Bayesian covariance, prior V.
+    the bias out. With M = prior G this is the Bayesian covariance, prior V. `ties` is a further
+    part of M, which may join columns that no one row joins.
     """
+
+    def untied(right: Array) -> Array:
+        return meat(right) - prior * (gram @ right)
+
+    def middle(right: Array) -> Array:
+        return untied(right) if ties is None else untied(right) + ties @ right
 
     def times(right: Array) -> Array:
         solved = posterior @ right
-        return prior * solved + posterior @ (meat(solved) - prior * (gram @ solved))
+        return prior * solved + posterior @ middle(solved)
+
+    def of_groups(pattern: LowRank) -> LowRank:
+        layout = pattern.layout
+        blocks = probed_blocks(untied, layout) + (0 if ties is None else ties.blocks(layout))
+        product = middle(pattern.left[layout.positions])
+        found = pattern.around(blocks, padded(product, layout.positions, len(pattern.left)))
+        found.left[:, : pattern.left.shape[1]] += prior * pattern.left
+        return replace(found, blocks=found.blocks + prior * pattern.blocks)
 
     def entries() -> Matrix:
         pattern = posterior.entries
+        if isinstance(pattern, LowRank):
+            return of_groups(pattern)
         if not isinstance(pattern, Band):
-            return np.ascontiguousarray(times(np.eye(len(pattern))))
+            return np.ascontiguousarray(times(np.eye(len(pattern.diagonal()))))
         upper, size = np.zeros_like(pattern.upper), len(pattern.upper)
         blocks = chunks(size, 1 + WORK_ENTRIES // size)
         for block in progress(blocks, len(blocks), "variance"):

@@ -6,8 +6,9 @@ gives the place of each of a design's columns, and is None for vectors that are 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,25 @@ class Layout(NamedTuple):
     def grouped(self) -> int:
         """The number of places before the border."""
         return self.groups * self.size
+
+
+def probed_blocks(times: Callable[[Array], Array], layout: Layout) -> Array:
+    """The diagonal blocks of a matrix that ties no two groups together: a product for each slot."""
+    (groups, size, positions), inside = layout, layout.positions < layout.grouped
+    probes = (positions[:, None] % size == np.arange(size)) & inside[:, None]
+    found = padded(times(probes.astype(float))[inside], positions[inside], layout.grouped)
+    return found.reshape(groups, size, size)
+
+
+def blocks_of(matrix: Any, layout: Layout) -> Array:
+    """The diagonal blocks of a dense or a sparse matrix over the design's columns."""
+    from scipy import sparse
+
+    entries, blocks = sparse.coo_array(matrix), np.zeros((layout.grouped, layout.size))
+    rows, columns = layout.positions[entries.row], layout.positions[entries.col]
+    own = (rows < layout.grouped) & (rows // layout.size == columns // layout.size)
+    blocks[rows[own], columns[own] % layout.size] = entries.data[own]
+    return blocks.reshape(layout.groups, layout.size, layout.size)
 
 
 def blockwise(blocks: Array, right: Array) -> Array:
@@ -104,6 +124,11 @@ class LowRank:
         left = np.hstack([moved + self.right @ (self.left.T @ times_left), self.right])
         right = np.hstack([self.right, moved])
         return LowRank(self.blocks @ blocks @ self.blocks, left, right, self.positions)
+
+    @property
+    def layout(self) -> Layout:
+        assert self.positions is not None
+        return Layout(len(self.blocks), self.blocks.shape[1], self.positions)
 
     def projected(self, directions: Array, constraints: Array) -> LowRank:
         """P V P', for P = I - directions constraints."""

@@ -62,6 +62,14 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
 
     small, large = sorted([first, second], key=size)
     _check_nested(small, large)
+    known = {term.label for term in small.frame.smooths}
+    if added := [term for term in large.statistics.problem.randoms if term.label not in known]:
+        if large.frame.term_keys.keys() - small.frame.term_keys.keys() != {t.label for t in added}:
+            raise ValueError(
+                f"the larger fit adds {added[0].label} and other kinds of term at once; test the "
+                "random effects in one step and the rest in another"
+            )
+        return Test(*large.statistics.restricted.test(*added))
     held = {term.label: term for term in large.statistics.problem.smooths}
     chosen = {term.label: term for term in large.frame.smooths if term.options.is_selected}
     same = [
@@ -74,6 +82,8 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
 def _check_nested(small: LabelledFit, large: LabelledFit) -> None:
     """Exactly for parametric models; a smooth can come near any function of its predictors."""
     missing = [name for name in small.frame.sources if name not in large.frame.sources]
+    labels = {term.label for term in large.frame.smooths}
+    missing += [t.label for t in small.frame.smooths if t.groups and t.label not in labels]
     if not missing and not large.frame.smooths:
         fitted, statistics = small.statistics.smoother.fitted, large.statistics
         gaps = statistics.smoother.predict(Query.at(statistics.rows.whole), fitted) - fitted

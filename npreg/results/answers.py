@@ -21,7 +21,7 @@ from npreg.results.notes import lowered_message
 from npreg.results.prediction import Prediction
 from npreg.results.requests import Request, request
 from npreg.terms.query import Query
-from npreg.terms.validation import flag
+from npreg.terms.validation import flag, one_of
 
 
 def _warn_of_windows(statistics: Statistics, asked: Request, values: Array) -> None:
@@ -40,13 +40,18 @@ def prediction(
     offset: Array | float = 0.0,
     weights: Callable[[], Array] | None = None,
     bias_corrected: bool = False,
+    which: str = "mean",
 ) -> Prediction:
     """`weights` are those of new observations, if there is to be an interval for them."""
     statistics, query = fit.statistics, asked.query
+    is_linear = one_of("which", which, ["mean", "linear"]) == "linear"
+    weights = None if is_linear and statistics.likelihood.family is not None else weights
 
     def estimates(is_corrected: bool) -> Functional:
         parity = sum(query.derivatives[0].orders.values()) % 2
-        return functional(fit.corrected(parity) if is_corrected else statistics, query, offset)
+        return functional(
+            fit.corrected(parity) if is_corrected else statistics, query, offset, is_linear
+        )
 
     def banded(found: Functional) -> Functional:
         return allowing_for_selection(found, statistics, found.statistics is statistics)
@@ -55,7 +60,7 @@ def prediction(
     found = estimates(is_corrected := flag("bias_corrected", bias_corrected) and has_bias)
     _warn_of_windows(found.statistics, asked, found.values)
     unbiased = (lambda: banded(estimates(True))) if has_bias and not is_corrected else None
-    is_mean = query.term is None and query.is_value
+    is_mean = query.term is None and query.is_value and not is_linear
     return Prediction(found, asked, is_mean, partial(banded, found), unbiased, weights)
 
 

@@ -17,7 +17,6 @@ from npreg.inference.functionals import without_leading_bias
 from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.inference.term_tests import term_tests
-from npreg.inference.variances import RestrictedLikelihood
 from npreg.results.notes import Diagnosis
 
 
@@ -45,13 +44,9 @@ class LabelledFit:
     def term_tests(self) -> dict[str, tuple[float, ...]]:
         curves, problem = self.statistics.smoother.curves, self.statistics.problem
         tests = term_tests(self.statistics) | {
-            t.label: self.restricted.test(t) for t in problem.randoms
+            t.label: self.statistics.restricted.test(t) for t in problem.randoms
         }
         return {k: (curves[k].edf, *tests[k]) for term in problem.smooths for k in term.curves}
-
-    @cached_property
-    def restricted(self) -> RestrictedLikelihood:
-        return RestrictedLikelihood(self.statistics)
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, tuple[float, float]]]:
@@ -62,7 +57,9 @@ class LabelledFit:
         if (key := repr(float(alpha))) not in self.intervals:
             self.statistics.critical(alpha)  # which checks it
             terms = (term for term in self.statistics.problem.randoms if not term.options.is_curve)
-            self.intervals[key] = {t.label: self.restricted.interval(t, alpha) for t in terms}
+            self.intervals[key] = {
+                t.label: self.statistics.restricted.interval(t, alpha) for t in terms
+            }
         return self.intervals[key]
 
     @cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from npreg.arrays import Array
 from npreg.errors import ExtrapolationWarning, warn
+from npreg.fitting.levelwise import is_levelwise
 from npreg.formula.frame import Frame
 from npreg.formula.recipe import NewRows, Recipe, log_exposure, per_row, refuse_infinite
 from npreg.formula.table import Table
@@ -98,12 +100,31 @@ def _find_term(frame: Frame, label: str) -> tuple[str, int | None]:
     return terms[label]
 
 
+def _excluded(fit: LabelledFit, exclude: Any) -> frozenset[str]:
+    if exclude is None:
+        return frozenset()
+    found = {label: _find_term(fit.frame, label) for label in np.atleast_1d(exclude).tolist()}
+    for label, (term, level) in found.items():
+        if level is not None:
+            raise ValueError(f"exclude= leaves out whole terms: write {term!r}, not {label!r}")
+        if fit.statistics.problem.is_lone or is_levelwise(fit.statistics.problem):
+            raise ValueError(f"exclude= cannot leave out {label}, which holds the model's constant")
+    return frozenset(found)
+
+
 def request(
-    fit: LabelledFit, newdata: Any, deriv: Any = 0, label: str | None = None, centred: bool = False
+    fit: LabelledFit,
+    newdata: Any,
+    deriv: Any = 0,
+    label: str | None = None,
+    centred: bool = False,
+    exclude: Any = None,
 ) -> Request:
     frame, source = fit.frame, fit.statistics.rows
     term, level = (None, None) if label is None else _find_term(frame, label)
-    keys = frame.predictor_keys if term is None else frame.term_keys[term]
+    excluded = _excluded(fit, exclude)
+    kept = (keys for name, keys in frame.term_keys.items() if name not in excluded)
+    keys = tuple(dict.fromkeys(chain(*kept))) if term is None else frame.term_keys[term]
     numeric = [key for key in keys if frame.recipe.codings[key].kind != "category"]
     orders = _orders(frame.recipe, numeric, deriv, is_term=term is not None)
     rows = None if newdata is None else frame.recipe.apply(newdata, keys)
@@ -113,7 +134,8 @@ def request(
         derivatives=derivatives,
         term=term,
         level=level,
-        from_zero=not centred and any(t.label == term for t in frame.parametric.terms),
+        from_zero=not centred and any(t.label in {term, *excluded} for t in frame.parametric.terms),
+        excluded=excluded,
     )
     smooths = [smooth for smooth in frame.smooths if query.concerns(smooth.label)]
     smooths = [s for s in smooths if not s.groups or s.options.is_curve]

@@ -287,7 +287,7 @@ class SmoothResults:
     @property
     def bse(self) -> pd.Series:
         """The standard errors of `params`."""
-        return pd.Series(self._fit.coefficients.errors, self._fit.coefficients.names)
+        return pd.Series(self._fit.coefficients.errors, self.params.index, copy=True)
 
     @property
     def tvalues(self) -> pd.Series:
@@ -296,8 +296,11 @@ class SmoothResults:
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values for `params`."""
-        return pd.Series(self._statistics.tail(self.tvalues.to_numpy() ** 2, 1), self.params.index)
+        """Two-sided p-values for `params`; on Satterthwaite's df, beside random effects."""
+        return pd.Series(
+            self._statistics.tail(self.tvalues.to_numpy() ** 2, 1, self._fit.coefficients.freedom),
+            self.params.index,
+        )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals for `params`, in columns 0 and 1.
@@ -314,7 +317,7 @@ class SmoothResults:
         >>> npreg.smooth("Ozone ~ Temp", air).fit().conf_int().loc["Temp"].round(2).tolist()
         [1.97, 2.89]
         """
-        reach = self._statistics.critical(alpha) * self.bse
+        reach = self._statistics.critical(alpha, self._fit.coefficients.freedom) * self.bse
         return pd.DataFrame({0: self.params - reach, 1: self.params + reach})
 
     @property
@@ -447,7 +450,14 @@ class SmoothResults:
     # Predictions
 
     def predict(
-        self, newdata: Any = None, deriv: Any = 0, *, offset: Any = None, exposure: Any = None
+        self,
+        newdata: Any = None,
+        deriv: Any = 0,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        which: str = "mean",
+        exclude: Any = None,
     ) -> pd.Series:
         """The fit, or a derivative of it, on the scale of the response.
 
@@ -460,6 +470,11 @@ class SmoothResults:
             day for times. A local fit gives the derivative of its local polynomial.
         offset, exposure : array_like, optional
             Needed for new data if the model's own was not a column's name.
+        which : {"mean", "linear"}
+            The scale of the response, or of the linear predictor.
+        exclude : list of str, optional
+            The labels of terms to leave out, whose columns the new data may then lack. Without
+            its random effects, the fit is that of a typical level.
 
         Examples
         --------
@@ -469,9 +484,9 @@ class SmoothResults:
         >>> fit.predict({"Wind": [10], "Temp": [80]}).round(3).tolist()
         [34.182]
         """
-        asked = request(self._fit, newdata, deriv)
+        asked = request(self._fit, newdata, deriv, exclude=exclude)
         offset = asked.offset(self._frame, offset, exposure)
-        return answers.prediction(self._fit, asked, offset).predicted_mean
+        return answers.prediction(self._fit, asked, offset, which=which).predicted_mean
 
     def get_prediction(
         self,
@@ -482,12 +497,14 @@ class SmoothResults:
         weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        which: str = "mean",
+        exclude: Any = None,
     ) -> Prediction:
         """Predictions with standard errors and bands.
 
         Parameters
         ----------
-        newdata, deriv, offset, exposure
+        newdata, deriv, offset, exposure, which, exclude
             As for `predict`.
         bias_corrected : bool
             Raise the degree of each local term at the same bandwidth, which removes its leading
@@ -505,10 +522,10 @@ class SmoothResults:
         >>> fit.get_prediction({"Wind": [10], "Temp": [80]}).se_mean.round(3).tolist()
         [3.541]
         """
-        fit, asked = self._fit, request(self._fit, newdata, deriv)
+        fit, asked = self._fit, request(self._fit, newdata, deriv, exclude=exclude)
         new_weights = answers.new_weights(fit, asked, weights) if asked.query.is_value else None
         offset = asked.offset(self._frame, offset, exposure)
-        return answers.prediction(fit, asked, offset, new_weights, bias_corrected)
+        return answers.prediction(fit, asked, offset, new_weights, bias_corrected, which)
 
     def partial_values(
         self,

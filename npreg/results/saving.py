@@ -38,7 +38,13 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         fit.variance_intervals(0.05)
         content["statistics"] = {name: getattr(statistics, name) for name in statistics.KEPT}
         content["noises"] = [
-            (noise.scale, _plain_meat(block.meat(noise)), noise.priors, noise.curvature)
+            (
+                noise.scale,
+                _plain_meat(block.meat(noise)),
+                noise.priors,
+                noise.curvature,
+                noise.absorbed,
+            )
             for noise in statistics.noises
         ]
         content["findings"] = {name: getattr(fit, name) for name in fit.KEPT}
@@ -64,11 +70,13 @@ def from_content(content: dict[str, Any], version: int) -> LabelledFit:
     statistics = Statistics(fit, content["cov_type"], variance.statistics if variance else None)
     vars(statistics).update(content.get("statistics", {}))
     if "noise" in content:  # from before there could be several
-        content = content | {"noises": [(*content["noise"], {}, None)]}
+        content = content | {"noises": [(*content["noise"], {}, None, ())]}
     if "noises" in content:
         statistics.noises = tuple(
-            Noise(scale, meat=_read_meat(meat), priors=priors, curvature=curvature)
-            for scale, meat, priors, curvature in content["noises"]
+            Noise(
+                scale, meat=_read_meat(meat), priors=priors, curvature=curvature, absorbed=absorbed
+            )
+            for scale, meat, priors, curvature, absorbed in content["noises"]
         )
     labelled = LabelledFit(frame, statistics, variance, reference)
     labelled.likeness = content.get("likeness") and Likeness(*content["likeness"])
@@ -99,19 +107,8 @@ def _read_dependence(plain: dict[str, Any] | None) -> Dependence | None:
 
 
 def _plain_meat(meat: Matrix | Factored | None) -> Any:
-    if not isinstance(meat, Factored):
-        return fits.plain_matrix(meat)
-    factor = meat.factor
-    return {
-        "factor": (factor.data, factor.indices, factor.indptr),
-        "shape": factor.shape,
-        "lags": meat.lags,
-    }
+    return tuple(meat) if isinstance(meat, Factored) else fits.plain_matrix(meat)
 
 
 def _read_meat(plain: Any) -> Matrix | Factored | None:
-    if not (isinstance(plain, dict) and "factor" in plain):
-        return fits.read_matrix(plain)
-    from scipy import sparse
-
-    return Factored(sparse.csr_array(plain["factor"], shape=plain["shape"]), plain["lags"])
+    return Factored(*plain) if isinstance(plain, tuple) else fits.read_matrix(plain)

@@ -32,6 +32,7 @@ class Query:
     level: int | None = None  # of the term's by= factor; None for all
     is_training: bool = False  # whether the points are all the rows of the fit
     from_zero: bool = False  # whether a parametric term counts from 0, and not from its mean
+    excluded: frozenset[str] = frozenset()  # the terms that are left out of the whole
 
     @classmethod
     def at(cls, chunk: Chunk) -> Query:
@@ -45,10 +46,10 @@ class Query:
     @property
     def is_fit(self) -> bool:
         """Whether the answer is the fitted values."""
-        return self.is_training and self.is_value and self.term is None
+        return self.is_training and self.is_value and self.term is None and not self.excluded
 
     def concerns(self, label: str) -> bool:
-        return self.term in (None, label)
+        return self.term in (None, label) and label not in self.excluded
 
     def take(self, rows: slice | Array) -> Query:
         if isinstance(rows, slice) and rows == slice(0, self.count):

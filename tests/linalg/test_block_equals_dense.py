@@ -56,6 +56,10 @@ MODELS = [
     ("s(x, K=8) + re(g)", {"ar1": True, "groups": "g", "time": "t"}),
     ("s(x, K=8) + re(g)", {"variance": "z"}),
     ("s(x, K=8) + re(g)", {"cov_type": "HC3"}),
+    ("s(x) + re(g)", {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}),
+    ("s(x, K=8) + re(k) + fs(x, g, K=5)", {"cov_type": "cluster", "cov_kwds": {"groups": "t"}}),
+    ("g * x + s(z, K=8)", {"cov_type": "cluster", "cov_kwds": {"groups": "t"}}),
+    ("g + s(z, K=8)", {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}, "time": "x"}),
     ("lo(x, span=0.5) + re(g)", {}),
 ]
 

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag, null_space, orth
 
 from npreg.linalg.banded import BandedSolver
 from npreg.linalg.block import BlockSolver
-from npreg.linalg.covariance import sandwich
+from npreg.linalg.covariance import Tied, sandwich
 from npreg.linalg.dense import DenseSolver
 from npreg.linalg.grouped import Layout
 from npreg.linalg.rows import Rows
@@ -224,6 +224,6 @@ def test_slopes_against_differences(diagonal_case):
 def test_sandwich_with_any_meat(case, prior):
     root = np.random.default_rng(3).normal(size=(case.size, 5))
     solution, (S, V, _), M = case.system.solve(case.lams), case.textbook(case.lams), root @ root.T
-    found = sandwich(solution.posterior, solution.gram, lambda right: M @ right, prior)
+    found = sandwich(solution.posterior, solution.gram, np.zeros_like, prior, Tied(M))
     assert_close(found @ np.eye(case.size), V @ (M + prior * S) @ V, 1e-9)
     assert_covariance(case, found, V @ (M + prior * S) @ V)

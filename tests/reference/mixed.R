@@ -27,7 +27,7 @@ linear <- function(name, ours, theirs, groups, weights = NULL) {
   m <- suppressMessages(lmer(theirs, d, weights = w, control = control))
   table <- coef(summary(m)); parts <- as.data.frame(VarCorr(m))
   list(data = name, formula = ours, weights = weights, params = I(table[, 1]), bse = I(table[, 2]),
-       pvalues = I(table[, 5]), sd = I(parts$sdcor[match(groups, parts$grp)]), sigma = sigma(m),
+       df = I(table[, 3]), sd = I(parts$sdcor[match(groups, parts$grp)]), sigma = sigma(m),
        fitted = fitted(m), criterion = REMLcrit(m))
 }
 general <- function(name, ours, theirs, family, weights = NULL) {
@@ -54,7 +54,7 @@ answers <- list(
     nested = linear("pastes", "strength ~ re(batch) + re(cask, within=batch)",
                     strength ~ (1 | batch / cask), c("batch", "cask:batch")),
     zero = linear("dye", "Yield ~ re(Batch)", Yield ~ (1 | Batch), "Batch"),
-    plots = linear("oats", "Y ~ V + N + re(B) + re(V, within=B)", Y ~ V + N + (1 | B / V), c("B", "V:B")),
+    plots = linear("oats", "Y ~ V + C(N) + re(B) + re(V, within=B)", Y ~ V + N + (1 | B / V), c("B", "V:B")),
     unbalanced = linear("chicks", "weight ~ Diet + Time + re(Chick) + re(Chick, Time)",
                         weight ~ Diet + Time + (Time || Chick), c("Chick", "Chick.1"), "precision"),
     large = linear("ticks", "np.log1p(TICKS) ~ YEAR + height + re(BROOD) + re(LOCATION)",

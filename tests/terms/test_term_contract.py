@@ -9,10 +9,10 @@ from samples import assert_close, quietly, sample
 from scipy.linalg import null_space
 
 import npreg
+from npreg.fitting.penalised import penalised_term
 from npreg.terms.knots import place_knots
 from npreg.terms.local import LocalTerm
 from npreg.terms.query import PartialDerivative, Query
-from npreg.terms.spline import SplineTerm
 
 DATA = sample(200).assign(o=lambda data: pd.Categorical(data.g, ordered=True))
 
@@ -42,6 +42,10 @@ TERMS = {
     "g + te(x, z, K=4, by=g)": (48, 4),
     "s(x) + te(x, z, K=5)": (25, 4),
     "s(x) + s(z) + te(x, z, K=5)": (25, 4),
+    "re(g)": (4, 0),
+    "re(g, x)": (4, 0),
+    "re(g, within=x > 0.5)": (7, 0),
+    "fs(x, g, K=6)": (24, 0),
     "lo(x)": (2, 2),
     "lo(x, z, degree=2)": (6, 6),
     "kern(x, degree=0)": (1, 1),
@@ -57,7 +61,7 @@ def built(terms):
     rows = problem.rows
     found = [
         *problem.parametric.terms,
-        *(SplineTerm(place_knots(term, rows)) for term in problem.splines),
+        *(penalised_term(place_knots(term, rows)) for term in problem.penalised),
         *(LocalTerm(term, rows) for term in problem.locals),
     ]
     return found[-1], rows.whole.columns
@@ -119,7 +123,7 @@ def test_blocks_cover_the_columns(terms):
     assert np.r_[*(block.place for block in blocks)].tolist() == list(range(7, 7 + term.size))
     assert len({block.label for block in blocks}) == len(blocks)
     for block in blocks:
-        assert len(block.space.null_space) == block.place.stop - block.place.start
+        assert block.copies * len(block.space.null_space) == block.place.stop - block.place.start
         assert len(block.lambdas) == len(block.space.roots) == len(block.space.softest)
 
 
@@ -128,7 +132,7 @@ def test_the_null_space_is_all_that_has_no_penalty(terms):
     term, columns = built(terms)
     for block in term.blocks(0):
         free = block.space.null_space
-        assert free.shape[1] == TERMS[terms][1]
+        assert (free.shape[1] if block.kept is None else len(block.kept)) == TERMS[terms][1]
         assert not free.size or np.linalg.matrix_rank(free) == free.shape[1]
         if roots := [root.to_dense(len(free)) for root in block.space.roots]:
             stacked = np.vstack([root / np.abs(root).max() for root in roots])
@@ -137,6 +141,15 @@ def test_the_null_space_is_all_that_has_no_penalty(terms):
         if block.space.constant is not None:
             own = matrix(term, columns)[:, block.place]
             assert_close(own @ block.space.constant, own.any(axis=1), 1e-13)
+
+
+@every_term
+def test_a_row_uses_only_the_columns_of_its_own_level(terms):
+    term, columns = built(terms)
+    assert (term.grouping is not None) == bool({"g", "o"} & set(columns))
+    if grouping := term.grouping:
+        levels = grouping.levels.repeat(term.size // len(grouping.levels))
+        assert not matrix(term, columns)[grouping.at(columns)[:, None] != levels].any()
 
 
 @pytest.mark.parametrize("terms", [terms for terms in TERMS if "K=" in terms])
