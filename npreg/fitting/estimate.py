@@ -15,7 +15,7 @@ from npreg.fitting.backfitting.additive import Additive
 from npreg.fitting.design_effects import are_alike, noise_scales
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.lone_local import LoneLocal
-from npreg.fitting.penalised import PenalisedFitter
+from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
@@ -28,7 +28,6 @@ from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import SplineOptions
-from npreg.terms.spline import SplineTerm
 
 _GROWTH_ROUNDS, _SCALE_ROUNDS = 12, 8
 
@@ -117,6 +116,15 @@ def _check(problem: Problem) -> None:
     for term in problem.splines:
         if survey.rows < (least := max(3, max(term.options.p) + 1)):
             raise ValueError(f"{term.label} needs at least {least} rows, and has {survey.rows}")
+    for effect in problem.randoms:
+        options, likelihood = effect.options, problem.likelihood
+        is_single = options.count == survey.observations and not options.predictors
+        is_free = problem.known_scale is None and survey.weight == survey.observations
+        if is_single and options.is_selected and (is_free or getattr(likelihood, "is_binary", False)):
+            raise ValueError(
+                f"{effect.label} has a level for each row, so its effects cannot be told from the "
+                "noise. Name a column whose labels repeat"
+            )
     robust = [term.label for term in problem.locals if term.options.robust]
     if robust and (problem.predictor or not is_plain):
         raise ValueError(f"{robust[0]}: robust= is for the mean of a Gaussian response")
@@ -133,7 +141,7 @@ def _check(problem: Problem) -> None:
 
 
 def fitter_for(problem: Problem) -> Fitter:
-    splines = [SplineTerm(term) for term in problem.splines]
+    splines = list(map(penalised_term, problem.penalised))
     locals_ = [LocalTerm(term, problem.rows) for term in problem.locals]
     if not locals_:
         return PenalisedFitter(problem, splines)

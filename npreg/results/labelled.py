@@ -11,10 +11,13 @@ from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
 from npreg.fitting.selection.search import Trace
 from npreg.formula.frame import Frame
+from npreg.formula.table import Table
 from npreg.inference.coefficients import Coefficients
 from npreg.inference.functionals import without_leading_bias
+from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.inference.term_tests import term_tests
+from npreg.inference.variances import RestrictedLikelihood
 from npreg.results.notes import Diagnosis
 
 
@@ -24,10 +27,11 @@ class LabelledFit:
     statistics: Statistics
     variance: LabelledFit | None = None  # of the noise, under variance=
     reference: float = 1.0  # the variance of that model that has weight 1
+    source: Table | None = None  # the data, with the columns that the model leaves out
     _corrections: dict[int, Statistics] = field(default_factory=dict)
 
     #: What a fit that is saved without its rows keeps of them.
-    KEPT = ("term_tests", "checks", "notes", "time_name")
+    KEPT = ("term_tests", "checks", "notes", "time_name", "intervals")
 
     @cached_property
     def coefficients(self) -> Coefficients:
@@ -39,8 +43,27 @@ class LabelledFit:
 
     @cached_property
     def term_tests(self) -> dict[str, tuple[float, ...]]:
-        curves = self.statistics.smoother.curves
-        return {k: (curves[k].edf, *test) for k, test in term_tests(self.statistics).items()}
+        curves, problem = self.statistics.smoother.curves, self.statistics.problem
+        tests = term_tests(self.statistics) | {
+            t.label: self.restricted.test(t) for t in problem.randoms
+        }
+        return {k: (curves[k].edf, *tests[k]) for term in problem.smooths for k in term.curves}
+
+    @cached_property
+    def restricted(self) -> RestrictedLikelihood:
+        return RestrictedLikelihood(self.statistics)
+
+    @cached_property
+    def intervals(self) -> dict[str, dict[str, tuple[float, float]]]:
+        """Those of the variance components that are known so far, by alpha."""
+        return {}
+
+    def variance_intervals(self, alpha: float) -> dict[str, tuple[float, float]]:
+        if (key := repr(float(alpha))) not in self.intervals:
+            self.statistics.critical(alpha)  # which checks it
+            terms = (term for term in self.statistics.problem.randoms if not term.options.is_curve)
+            self.intervals[key] = {t.label: self.restricted.interval(t, alpha) for t in terms}
+        return self.intervals[key]
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -52,7 +75,11 @@ class LabelledFit:
 
     @cached_property
     def notes(self) -> list[str]:
-        return self._diagnosis.notes()
+        return self._diagnosis.notes(self.likeness)
+
+    @cached_property
+    def likeness(self) -> Likeness | None:
+        return None if self.source is None else self._diagnosis.likeness(self.source)
 
     @cached_property
     def time_name(self) -> str:
@@ -70,9 +97,9 @@ class LabelledFit:
     def decoded(self, columns: Columns, keys: Any, index: Any = None) -> pd.DataFrame:
         """The user's own kinds of values."""
         recipe = self.frame.recipe
-        values = {
-            recipe.display_name(key): recipe.codings[key].decode(columns[key])
-            for key in keys
-            if columns[key].ndim == 1
-        }
+        values: dict[str, Any] = {}
+        for key in (key for key in keys if columns[key].ndim == 1):
+            # A column that is both a predictor and a random effect's labels shows as the former.
+            if (name := recipe.display_name(key)) not in values or not recipe.codings[key].is_open:
+                values[name] = recipe.codings[key].decode(columns[key])
         return pd.DataFrame(values, index=index, copy=False)

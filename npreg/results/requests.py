@@ -73,6 +73,9 @@ class Request(NamedTuple):
         keys, rows, recipe = fit.frame.term_keys[str(self.query.term)], self.rows, fit.frame.recipe
         table = fit.decoded(self.query.columns, keys, None if rows is None else rows.complete)
         table = table.reindex(range(len(self.index))).set_axis(self.index)
+        for key in (key for key in keys if recipe.codings[key].is_open):
+            if rows is not None and (name := recipe.display_name(key)) in rows.table:
+                table[name] = rows.table[name].array  # with any levels that the fit has not seen
         if rows is not None and self.through is not None:
             # The slope is per unit of this column, so it stands in place of what is made of it.
             made = map(recipe.display_name, recipe.keys_using(self.through, keys))
@@ -110,6 +113,7 @@ def request(
         from_zero=not centred and any(t.label == term for t in frame.parametric.terms),
     )
     smooths = [smooth for smooth in frame.smooths if query.concerns(smooth.label)]
+    smooths = [s for s in smooths if not s.groups or s.options.is_curve]
     for smooth in smooths:
         _check_degree(smooth, derivatives)
     if rows is None:

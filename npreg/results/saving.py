@@ -10,6 +10,7 @@ from npreg.fitting.estimate import settled
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored
 from npreg.fitting.smoother import Noise, Smoother
+from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.linalg.covariance import Matrix
 from npreg.results.labelled import LabelledFit
@@ -30,9 +31,11 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "reference": fit.reference,
         "dependence": statistics.dependence and _plain_dependence(statistics.dependence, data),
         "noise_scales": statistics.problem.noise_scales,
+        "likeness": fit.likeness and tuple(fit.likeness),
     }
     if not data:
         assert block is not None
+        fit.variance_intervals(0.05)
         content["statistics"] = {name: getattr(statistics, name) for name in statistics.KEPT}
         content["noises"] = [
             (noise.scale, _plain_meat(block.meat(noise)), noise.priors, noise.curvature)
@@ -68,6 +71,7 @@ def from_content(content: dict[str, Any], version: int) -> LabelledFit:
             for scale, meat, priors, curvature in content["noises"]
         )
     labelled = LabelledFit(frame, statistics, variance, reference)
+    labelled.likeness = content.get("likeness") and Likeness(*content["likeness"])
     vars(labelled).update(content.get("findings", {}))
     return labelled
 
