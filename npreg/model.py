@@ -17,6 +17,7 @@ from npreg.fitting.problem import Problem, Validation
 from npreg.fitting.variance import estimate_with_variance
 from npreg.formula.dependence import read_dependence
 from npreg.formula.frame import Frame, build_frame, capture_scope
+from npreg.formula.future import series_ends
 from npreg.formula.recipe import per_row
 from npreg.formula.table import Table
 from npreg.formula.timeline import time_order
@@ -249,6 +250,10 @@ class SmoothModel:
         else:
             fit = self._with_variance(problem, variance, cov_type)
         fit.source = self._source and self._source[0]
+        timeline = found.timeline if found else problem.rows.whole.timeline
+        if timeline is not None and table is not None:
+            order = {"time": time, "groups": groups} | dict(cov_kwds or {})
+            fit.ends = series_ends(self._frame, table, timeline, order["time"], order["groups"])
         for category, messages in fit_messages(fit.frame, fit.statistics).items():
             warn(category, messages)
         return SmoothResults(self, fit)

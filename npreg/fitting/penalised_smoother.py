@@ -16,7 +16,8 @@ from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored, dependent_meat, penalty_roots
 from npreg.fitting.smoother import Noise, Smoother
-from npreg.linalg.covariance import WORK_ENTRIES, Covariance, Matrix, sandwich
+from npreg.linalg.covariance import WORK_ENTRIES, Band, Covariance, Matrix, sandwich
+from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Freedom, Solution, Solver
 from npreg.parallel import chunks
 from npreg.terms.query import Query
@@ -179,9 +180,21 @@ class PenalisedSmoother(Smoother):
             (priors[k] * (r.T @ (r @ right)) for k, r in roots.items()), 0 * right
         )
 
+    def row_variances(self, covariance: Covariance, rows: Rows, is_near: bool = True) -> Array:
+        """From the matrix's entries, or by products where it has none: between distant columns of
+        a band, and for the block solver's sandwich."""
+        pattern = self.solution.posterior.entries
+        is_own = covariance is self.solution.posterior
+        if isinstance(pattern, np.ndarray) or (is_near if isinstance(pattern, Band) else is_own):
+            return covariance.of_rows(rows)
+        count, width = rows.values.shape[1], self.design.width
+        parts = chunks(count, max(1, WORK_ENTRIES // width))
+        dense = (rows.take(np.arange(count)[part]).to_dense(width).T for part in parts)
+        return np.concatenate([np.einsum("ij,ij->j", own, covariance @ own) for own in dense])
+
     def variance(self, query: Query, noise: Noise) -> Array:
         scale, covariance = self.full_covariance(noise)
-        variances = self.design.each_row(query, covariance.of_rows)
+        variances = self.design.each_row(query, partial(self.row_variances, covariance))
         if (centring := self._centring(query)) is not None:
             shared = covariance @ centring
             variances += centring @ shared - 2 * self.design.times(query, shared)

@@ -91,7 +91,9 @@ def are_names(given: Any, frame: Frame) -> bool:
     return is_list and all(isinstance(name, str) for name in given)
 
 
-def _given(frame: Frame, table: Table | None, given: Any, what: str) -> tuple[Any, str, Array]:
+def given_column(
+    frame: Frame, table: Table | None, given: Any, what: str, may_miss: bool = False
+) -> tuple[Any, str, Array]:
     """A column with its name, and the places in it of the model's rows."""
     name = given if isinstance(given, str) else what
     if table is None:
@@ -106,7 +108,7 @@ def _given(frame: Frame, table: Table | None, given: Any, what: str) -> tuple[An
     if column.ndim > 1:
         raise ValueError(f"{name} has several columns, where one is needed")
     rows = np.arange(table.count) if frame.positions is None else frame.positions
-    if (missing := column.isna().to_numpy()[rows]).any():
+    if not may_miss and (missing := column.isna().to_numpy()[rows]).any():
         raise ValueError(
             f"{name} is missing in {table.row_name(rows[missing][0])}, which the model uses"
         )
@@ -115,7 +117,7 @@ def _given(frame: Frame, table: Table | None, given: Any, what: str) -> tuple[An
 
 def labels(frame: Frame, table: Table | None, given: Any) -> Array:
     """Codes for labels of any type. As floats, long identifiers would merge."""
-    column, name, rows = _given(frame, table, given, "groups")
+    column, name, rows = given_column(frame, table, given, "groups")
     try:
         return pd.factorize(column.iloc[rows], sort=True)[0]
     except TypeError:
@@ -123,7 +125,7 @@ def labels(frame: Frame, table: Table | None, given: Any) -> Array:
 
 
 def _times(frame: Frame, table: Table | None, given: Any) -> Array:
-    column, name, rows = _given(frame, table, given, "time")
+    column, name, rows = given_column(frame, table, given, "time")
     assert table is not None
     values = read(column, name, table)
     values = (values if values.is_ordered else as_numbers(values, name, table)).take(rows)

@@ -43,7 +43,7 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
             left = np.maximum(1 - statistics.smoother.leverage / counts, _LEAST_LEFT)
         variances = (errors / left ** (power / 2)) ** 2 / counts
         return (replace(noise, variances=variances * spent if cov_type == "HC1" else variances),)
-    if problem.smooths:
+    if problem.splines or problem.locals:
         # A curve rests on fewer clusters at any one place than a coefficient does. As in HC3, the
         # residuals become about those of the fits that omit a cluster (Bell and McCaffrey 2002).
         block, terms = spline_view(statistics.fit)

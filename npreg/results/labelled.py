@@ -11,6 +11,7 @@ from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
 from npreg.fitting.selection.search import Trace
 from npreg.formula.frame import Frame
+from npreg.formula.future import Ends
 from npreg.formula.table import Table
 from npreg.inference.coefficients import Coefficients
 from npreg.inference.functionals import without_leading_bias
@@ -28,6 +29,7 @@ class LabelledFit:
     variance: LabelledFit | None = None  # of the noise, under variance=
     reference: float = 1.0  # the variance of that model that has weight 1
     source: Table | None = None  # the data, with the columns that the model leaves out
+    ends: Ends | None = None  # of the series, if their order in time was asked for
     _corrections: dict[int, Statistics] = field(default_factory=dict)
 
     #: What a fit that is saved without its rows keeps of them.

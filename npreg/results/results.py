@@ -13,7 +13,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.checks import Check
 from npreg.inference.variances import standard_deviation
-from npreg.results import answers
+from npreg.results import answers, forecasting
 from npreg.results.fitted_terms import FittedLocal, fitted_terms
 from npreg.results.influence import Influence
 from npreg.results.labelled import LabelledFit
@@ -508,6 +508,46 @@ class SmoothResults:
         offset = asked.offset(self._frame, offset, exposure)
         return answers.prediction(fit, asked, offset, new_weights, bias_corrected)
 
+    def forecast(
+        self,
+        steps: int,
+        newdata: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Prediction:
+        """Predictions for the next steps of a series on an even grid of numbers or dates.
+
+        Under ``ar1=`` the last residual is carried forward, fading by `rho` a step, and the
+        interval for new observations widens as it fades. A spline in time goes on linearly.
+
+        Parameters
+        ----------
+        steps : int
+            How many, after the last row of each series that the fit used.
+        newdata : DataFrame or dict, optional
+            The future of any column that neither keeps step with time nor is constant within
+            every series. Rows are matched by the ``groups=`` columns, and by time if they have
+            it, or else in order.
+        weights, offset, exposure
+            As for `get_prediction`, in the order of the forecast's rows.
+
+        Returns
+        -------
+        Prediction
+            Indexed by time, after any groups.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> air = npreg.datasets.load("airquality")
+        >>> fit = npreg.smooth("Temp ~ Wind", air).fit(ar1=True, time=range(len(air)))
+        >>> fit.forecast(2, {"Wind": [10, 12]}).predicted_mean.index.tolist()
+        [153, 154]
+        """
+        return forecasting.forecast(self._fit, steps, newdata, weights, offset, exposure)
+
     def partial_values(
         self,
         label: str,
@@ -813,9 +853,10 @@ class SmoothResults:
         path : str or path-like
             The file.
         data : bool
-            Keep the rows of the model's own variables; no other column is ever kept. Without them
-            the file is small, and still predicts with bands and prints its summary. A model with
-            a local term needs them.
+            Keep the rows of the model's own variables; of other columns, only which rows share a
+            cluster, and the last time and the label of each series. Without them the file is
+            small, and still predicts with bands and prints its summary. A model with a local term
+            needs them.
 
         Examples
         --------

@@ -10,6 +10,7 @@ from npreg.fitting.estimate import settled
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored
 from npreg.fitting.smoother import Noise, Smoother
+from npreg.formula.future import Course, Ends
 from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.linalg.covariance import Matrix
@@ -30,6 +31,7 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "variance_model": fit.variance and to_content(fit.variance, data),
         "reference": fit.reference,
         "dependence": statistics.dependence and _plain_dependence(statistics.dependence, data),
+        "ends": fit.ends if data else None,
         "noise_scales": statistics.problem.noise_scales,
         "likeness": fit.likeness and tuple(fit.likeness),
     }
@@ -72,6 +74,9 @@ def from_content(content: dict[str, Any], version: int) -> LabelledFit:
         )
     labelled = LabelledFit(frame, statistics, variance, reference)
     labelled.likeness = content.get("likeness") and Likeness(*content["likeness"])
+    if ends := content.get("ends"):
+        courses = {name: Course(*course) for name, course in Ends(*ends).courses.items()}
+        labelled.ends = Ends(*ends)._replace(courses=courses)
     vars(labelled).update(content.get("findings", {}))
     return labelled
 

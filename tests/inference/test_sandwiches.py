@@ -311,9 +311,9 @@ def summary(terms, data, **options):
 
 def test_the_summary_names_the_errors_and_keeps_its_advice_true():
     panel = subjects(np.random.default_rng(0), 30)
-    assert "Neighbouring rows" in summary("s(x)", panel)
+    assert "too small" in summary("s(x)", panel)
     text = summary("s(x)", panel, **clustered())
-    assert "Clusters: 30 (id)" in text and "Design effect" in text and "Neighbouring" not in text
+    assert "Clusters: 30 (id)" in text and "Design effect" in text and "too small" not in text
     assert "Neighbouring rows" in summary("s(x)", panel, **clustered(np.arange(360) % 12))
     assert "only 5 clusters" in summary("s(x)", panel, **clustered(panel.id // 6))
     line = series(np.random.default_rng(0), 2000).assign(y=lambda d: d.y - sine(d.x))
