@@ -3,6 +3,7 @@
 MAX_BANDED_COEFFICIENTS = 2_000_000
 MAX_DENSE_COEFFICIENTS = 5_000
 MAX_BLOCK_ENTRIES = 50_000_000
+MAX_FACTOR_COEFFICIENTS = 1_000_000
 MAX_LAMBDAS = 1_000
 MAX_RANDOM_CURVE_SIZE = 200
 MAX_MATRIX_ENTRIES = 250_000_000
@@ -18,5 +19,6 @@ MAX_BAND_REACH = 16
 #: Local fits on more rows than this are approximated, unless the term says ``exact=True``.
 EXACT_LOCAL_ROWS = 5_000
 
-#: Backfitted models on more rows than this get approximate edf and standard errors.
+#: Backfitted models have exact edf and standard errors up to this many rows with one or two local
+#: terms, and up to 1/m of it with m of three or more. Beyond, both are approximate.
 EXACT_BACKFIT_ROWS = 3_000

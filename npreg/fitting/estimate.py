@@ -14,6 +14,7 @@ from npreg.data.chunk import Chunk, Working
 from npreg.fitting.backfitting.additive import Additive
 from npreg.fitting.design_effects import are_alike, noise_scales
 from npreg.fitting.fitter import Fitter
+from npreg.fitting.levelwise import Levelwise, is_levelwise
 from npreg.fitting.lone_local import LoneLocal
 from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
@@ -26,7 +27,7 @@ from npreg.fitting.selection.search import Trace
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
-from npreg.terms.local import LocalTerm
+from npreg.terms.levels import local_term
 from npreg.terms.options import SplineOptions
 
 _GROWTH_ROUNDS, _SCALE_ROUNDS = 12, 8
@@ -120,7 +121,11 @@ def _check(problem: Problem) -> None:
         options, likelihood = effect.options, problem.likelihood
         is_single = options.count == survey.observations and not options.predictors
         is_free = problem.known_scale is None and survey.weight == survey.observations
-        if is_single and options.is_selected and (is_free or getattr(likelihood, "is_binary", False)):
+        if (
+            is_single
+            and options.is_selected
+            and (is_free or getattr(likelihood, "is_binary", False))
+        ):
             raise ValueError(
                 f"{effect.label} has a level for each row, so its effects cannot be told from the "
                 "noise. Name a column whose labels repeat"
@@ -133,7 +138,7 @@ def _check(problem: Problem) -> None:
             raise ValueError(
                 "validation= chooses the smoothing, but none is left to choose; use pse()"
             )
-        if not is_plain or (problem.locals and not problem.is_lone):
+        if not is_plain or (problem.locals and not (problem.is_lone or is_levelwise(problem))):
             raise ValueError(
                 "validation= is for Gaussian models with one local term alone, or with splines and "
                 "parametric terms; compare other fits by their pse()"
@@ -142,9 +147,11 @@ def _check(problem: Problem) -> None:
 
 def fitter_for(problem: Problem) -> Fitter:
     splines = list(map(penalised_term, problem.penalised))
-    locals_ = [LocalTerm(term, problem.rows) for term in problem.locals]
+    locals_: list[Any] = [local_term(term, problem.rows) for term in problem.locals]
     if not locals_:
         return PenalisedFitter(problem, splines)
+    if is_levelwise(problem):
+        return Levelwise(problem, locals_[0])
     return (
         LoneLocal(problem, locals_[0]) if problem.is_lone else Additive(problem, splines, locals_)
     )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.inference.functionals import Functional
+from npreg.linalg.covariance import Covariance
 from npreg.linalg.rows import Rows
 from npreg.terms.query import Query
 
@@ -28,16 +31,21 @@ class Carried(Functional):
         values = plain.values + shares * statistics.errors[last]
         return cls(statistics, plain.query, values, rows=rows)
 
+    def _spread(self, measure: Callable[[PenalisedSmoother, Covariance], Array]) -> Array:
+        statistics, learning = self.statistics, self._adaptation
+        block, noises = statistics.smoother.block, [statistics.noise]
+        assert block is not None
+        parts = map(block.full_covariance, noises + ([learning.noise] if learning else []))
+        return np.sum([scale * measure(block, covariance) for scale, covariance in parts], axis=0)
+
     @cached_property
     def errors(self) -> Array:
-        statistics, block = self.statistics, self.statistics.smoother.block
-        assert block is not None
-        scale, covariance = block.full_covariance(statistics.noise)
-        variances = block.row_variances(covariance, self.rows, is_near=False)
-        return np.sqrt(scale * self._adaptation * np.maximum(variances, 0))
+        variances = self._spread(lambda block, own: block.row_variances(own, self.rows, False))
+        return np.sqrt(np.maximum(variances, 0))
 
     def covariance(self, points: Array) -> Array:
-        statistics, block = self.statistics, self.statistics.smoother.block
-        assert block is not None
-        rows = self.rows.take(points).to_dense(block.design.width)
-        return block.coefficient_covariance(rows, statistics.noise) * self._adaptation
+        def between(block: PenalisedSmoother, covariance: Covariance) -> Array:
+            rows = self.rows.take(points).to_dense(block.design.width)
+            return rows @ (covariance @ rows.T)
+
+        return self._spread(between)

@@ -175,20 +175,6 @@ class Statistics:
         """Variances or covariances under `cov_type`, from ``measure(*of, noise)``."""
         return combined(partial(measure, *of), self.noises, bool(self.problem.smooths))
 
-    def learnable(self, query: Query, variances: Array) -> Array:
-        """As much of them as learning a curve's shape can add to. The broad swings that clusters
-        share pass through any penalty alike, so only the noise at the terms' own scales counts."""
-        scales, learned = (
-            self.problem.noise_scales,
-            [t for t in self.problem.splines if t.is_learned],
-        )
-        own = [scales[t.label] for t in learned if t.label in scales and query.concerns(t.label)]
-        return (
-            np.minimum(variances, self.smoother.variance(query, Noise(max(own))))
-            if own
-            else variances
-        )
-
     @cached_property
     def mean_variance(self) -> float:
         """Of the weighted mean of the working response."""

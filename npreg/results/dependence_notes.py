@@ -7,6 +7,7 @@ import numpy as np
 from npreg.data.dependence import Clustering
 from npreg.formula.frame import Frame
 from npreg.inference.checks import Checks
+from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 
 #: Fewer clusters than this, counted by Kish's formula, are few; and so are fewer in one level.
@@ -92,3 +93,14 @@ def _too_few_lags(way: Clustering, checks: Checks) -> list[str]:
         f"The residuals are still correlated beyond maxlags (lag {lag}: {correlation:.2f}), so the "
         "standard errors are too small. Raise maxlags, or add a missing trend or season."
     ]
+
+
+def likeness_note(likeness: Likeness) -> str:
+    name = likeness.name
+    column = name[2:-1] if name.startswith("Q(") else repr(name)
+    return (
+        f"Rows with the same {name} have alike residuals (correlation {likeness.correlation:.2f}), "
+        f"so standard errors may be {likeness.design_effect**0.5:.1f} times too small. If its "
+        f"levels are groups, such as subjects or sites, add re({name}), or use "
+        f"fit(cov_type='cluster', cov_kwds={{'groups': {column}}})."
+    )

@@ -96,7 +96,7 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
         )
     if report.rough:
         selection.append(
-            f"The search for {', '.join(dict.fromkeys(report.rough))} ended at the rough end of "
+            f"The search for {listed([*dict.fromkeys(report.rough)])} ended at the rough end of "
             "its range, so the fit may follow the noise. See plot_selection(), or set df=."
         )
     if report.distinct_rows is not None:
@@ -111,17 +111,6 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
         SelectionWarning: selection,
         RankWarning: list(map(lowered_message, smoother.lowered())),
     }
-
-
-def _likeness_note(likeness: Likeness) -> str:
-    name = likeness.name
-    column = name[2:-1] if name.startswith("Q(") else repr(name)
-    return (
-        f"Rows with the same {name} have alike residuals (correlation {likeness.correlation:.2f}), "
-        f"so standard errors may be {likeness.design_effect**0.5:.1f} times too small. If its "
-        f"levels are groups, such as subjects or sites, add re({name}), or use "
-        f"fit(cov_type='cluster', cov_kwds={{'groups': {column}}})."
-    )
 
 
 class Diagnosis:
@@ -165,7 +154,7 @@ class Diagnosis:
             return []
         bases = map(self._basis, self._statistics.fit.written.splines)
         is_grouped = likeness is not None and self._checks.time is None  # which explains the order
-        alike = likeness and _likeness_note(likeness), None if is_grouped else self._serial()
+        alike = likeness and dependence_notes.likeness_note(likeness), None if is_grouped else self._serial()
         notes = [self._variance() or self._normality(), *alike, self._dispersion(), *bases]
         notes += dependence_notes.notes(self._frame, self._statistics, self._checks)
         return [note for note in [*notes, self._concurvity()] if note]
@@ -287,8 +276,8 @@ class Diagnosis:
             return None
         written, is_reml = statistics.fit.written, statistics.fit.report.criterion == "reml"
         is_guarded = is_reml and not written.randoms and (written.is_open or not written.splines)
-        is_guarded |= written.dependence is not None and not written.randoms
-        is_misled = not is_guarded and any(term.options.is_selected for term in written.smooths)
+        is_misled = any(term.options.is_selected for term in written.smooths)
+        is_misled &= not is_guarded and written.dependence is None
         harms = ["the standard errors are too small"]
         if statistics.cov_type != "nonrobust":
             harms = ["intervals for new observations are too narrow"]

@@ -30,10 +30,10 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "cov_type": statistics.cov_type,
         "variance_model": fit.variance and to_content(fit.variance, data),
         "reference": fit.reference,
+        "likeness": fit.likeness and tuple(fit.likeness),
         "dependence": statistics.dependence and _plain_dependence(statistics.dependence, data),
         "ends": fit.ends if data else None,
         "noise_scales": statistics.problem.noise_scales,
-        "likeness": fit.likeness and tuple(fit.likeness),
     }
     if not data:
         assert block is not None

@@ -61,7 +61,8 @@ _FIELDS = {
     SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
     RandomOptions: "predictors K degree p knots period lam df select log_lam by "
     "groups counts cells",
-    LocalOptions: "predictors nearest width degree kernels df select exact robust normalize",
+    LocalOptions: "predictors nearest width degree kernels df select exact robust normalize "
+    "by k grid",
     Report: "criterion converged search_converged separated rough distinct_rows "
     "requantiled separated_levels",
     Trace: "label parameter criterion values edfs scores chosen",

@@ -68,9 +68,9 @@ class Criterion:
         if estimated and name != "reml":
             other = "validation=" if problem.validation else f"select={name!r} in {stated[name]}"
             raise ValueError(f"the variance of {estimated[0]} is estimated by REML: remove {other}")
-        is_fixed = is_fixed and name == "reml" and problem.is_open and not estimated
+        may_overdisperse = name == "reml" and is_fixed and problem.is_open and not estimated
         scale, scales = problem.known_scale, problem.noise_scales
-        return cls(name, rows, scale, problem.validation, is_fixed, not estimated, scales)
+        return cls(name, rows, scale, problem.validation, may_overdisperse, not estimated, scales)
 
     def for_term(self, label: str) -> Criterion:
         """At a term's own scale. Rows that are left out one by one would still be predicted by

@@ -29,9 +29,7 @@ def without_copies(problems: Sequence[Problem]) -> tuple[InMemory, int] | None:
     count = source.survey.rows
     if "rho" in likelihood.parameters or count < _LEAST_ROWS or source.survey.observations > count:
         return None
-    if problems[0].dependence is not None:  # copies in a cluster are part of its design effect
-        return None
-    if any(problem.randoms for problem in problems):  # a level's rows may well be alike
+    if problems[0].dependence is not None or problems[0].randoms:  # a group's rows may be alike
         return None
     terms: list[Any] = [term for p in problems for term in (*p.smooths, *p.parametric.terms)]
     keys, sample = [key for term in terms for key in term.keys], source.survey.sample
