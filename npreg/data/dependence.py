@@ -33,6 +33,12 @@ class Clustering(NamedTuple):
         places = np.append(0, np.cumsum(1 + lags * np.isinf(timeline.steps)))
         return cls(places[np.argsort(timeline.order)], int(places[-1]) + 1, lags)
 
+    def take(self, rows: Array) -> Clustering:
+        codes = self.codes[rows]
+        if not self.lags:
+            return Clustering.of(codes)
+        return Clustering(codes - codes.min(), int(np.ptp(codes)) + 1, self.lags)
+
     def bundled(self, most: int) -> Clustering:
         """At most so many clusters, each a run of units that is longer than the lags."""
         return Clustering.of(self.codes // max(self.lags + 1, -(-self.units // most)))
@@ -75,10 +81,14 @@ class Dependence(NamedTuple):
     @property
     def freedom(self) -> float:
         """The degrees of freedom of an estimated variance; for Bartlett's weights, Tukey's."""
-        rows, lags = self.ways[0].units, self.ways[0].lags
+        rows, lags = len(self.ways[0].codes), self.ways[0].lags
         if self.clusters is not None:
             return self.clusters - 1.0
         return max(rows * 3 * (lags + 1) / (2 * (lags + 1) ** 2 + 1) - 1, 1.0)
+
+    def take(self, rows: Array) -> Dependence:
+        """For the fit of some of the rows. The `timeline` stays that of them all."""
+        return self._replace(ways=tuple(way.take(rows) for way in self.ways))
 
     def clusterings(self) -> list[Clustering]:
         """Two ways count the cells that they share twice, so those come third, to be subtracted

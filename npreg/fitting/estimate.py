@@ -12,7 +12,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.fitting.backfitting.additive import Additive
-from npreg.fitting.design_effects import are_alike, noise_scales
+from npreg.fitting.design_effects import next_scales
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.levelwise import Levelwise, is_levelwise
 from npreg.fitting.lone_local import LoneLocal
@@ -30,7 +30,7 @@ from npreg.likelihoods.likelihood import Information
 from npreg.terms.levels import local_term
 from npreg.terms.options import SplineOptions
 
-_GROWTH_ROUNDS, _SCALE_ROUNDS = 12, 8
+_GROWTH_ROUNDS, _SCALE_ROUNDS, _FREE_ROUNDS = 12, 8, 3
 
 #: One model is clearly better than another if -2 log L is lower by this: a Bayes factor of 150.
 _CLEARLY_BETTER = 10.0
@@ -93,11 +93,15 @@ def _at_design_effects(problems: Sequence[Problem]) -> list[Fit]:
     """Under dependent errors, the smoothing and the noise that it meets depend on each other. They
     are found in turn, from the fit for independent rows, so that no sharp feature is passed by."""
     fits = _grow_series(problems)
-    for _ in range(_SCALE_ROUNDS if problems[0].validation is None else 0):
-        scales = list(map(noise_scales, fits))
-        if all(are_alike(fit.held.noise_scales, own) for fit, own in zip(fits, scales)):
+    for done in range(_SCALE_ROUNDS if problems[0].validation is None else 0):
+        # Later on the scales only rise, so that they cannot swing between two fits.
+        scales = [next_scales(fit, may_fall=done < _FREE_ROUNDS) for fit in fits]
+        if not any(scales):
             break
-        fits = _grow_series([replace(p, noise_scales=own) for p, own in zip(problems, scales)])
+        parts = zip(problems, fits, scales)
+        fits = _grow_series(
+            [replace(p, noise_scales=s or f.held.noise_scales) for p, f, s in parts]
+        )
     return fits
 
 

@@ -55,6 +55,8 @@ def level_problems(problem: Problem, term: LevelsTerm) -> list[Problem]:
     problems = [
         replace(alone, rows=r, smooths=(p.smooth,)) for r, p in zip(term.sources, term.parts)
     ]
+    if (whole := problem.dependence) is not None:
+        problems = [replace(p, dependence=whole.take(r)) for p, r in zip(problems, term.members)]
     if problem.validation is not None:
         query, y = problem.validation
         samples = {level: Validation(own, y[at]) for level, at, own in term.split(query)}
@@ -177,9 +179,7 @@ class LevelSmoothers(Smoother):
         return self.term.at_points(query, answer)
 
     def _noise(self, noise: Noise, level: int) -> Noise:
-        if noise.variances is None:
-            return noise
-        return replace(noise, variances=noise.variances[self.term.members[level]])
+        return noise.take(self.term.members[level])
 
     def variance(self, query: Query, noise: Noise) -> Array:
         return self.term.at_points(
@@ -187,6 +187,8 @@ class LevelSmoothers(Smoother):
         )
 
     def covariance(self, query: Query, noise: Noise) -> Array:
+        if noise.clustering is not None:  # a cluster may reach into several levels
+            return self.dependent_spread(query, noise, is_full=True)
         covariance = np.zeros((query.count, query.count))
         for level, places, own in self.term.split(query):
             block = self.levels[level].covariance(own, self._noise(noise, level))
@@ -249,6 +251,9 @@ class LevelwiseSmoother(LevelSmoothers):
 
     def coefficient_covariance(self, combinations: Array, noise: Noise) -> Array:
         shares = combinations @ self._to_coefficients
+        if noise.clustering is not None:
+            root = noise.root(self._by_row(shares), self.working.weights)
+            return root.T @ root
         return (shares * self._total_variances(noise)) @ shares.T
 
     def predict(self, query: Query, response: Array | None = None) -> Array:
@@ -272,8 +277,11 @@ class LevelwiseSmoother(LevelSmoothers):
     def matrix(self, query: Query) -> Array:
         if query.concerns(self.term.label):
             return super().matrix(query)
-        codes = self._problem.rows.whole.columns[self.term.by]
-        return (self.block.dense_rows(query) @ self._to_coefficients)[:, codes] * self._loads
+        return self._by_row(self.block.dense_rows(query) @ self._to_coefficients)
+
+    def _by_row(self, shares: Array) -> Array:
+        """From the weights of the levels' totals to those of the rows' responses."""
+        return shares[:, self._problem.rows.whole.columns[self.term.by]] * self._loads
 
     def lowered(self, query: Query | None = None) -> list[str]:
         return super().lowered(query) if query is None or query.concerns(self.term.label) else []

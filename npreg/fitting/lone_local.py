@@ -107,6 +107,8 @@ class LocalTermSmoother(Smoother):
         return [term.label] * local.predict(local.y, term.points(query))[1]
 
     def variance(self, query: Query, noise: Noise) -> Array:
+        if noise.clustering is not None:
+            return self.dependent_spread(query, noise, is_full=False)
         at, derivative = self.term.points(query), self.term.derivative(query)
         variances = self.local.variance(noise.variances, at, derivative)
         return variances * noise.scale if noise.variances is None else variances
@@ -114,6 +116,8 @@ class LocalTermSmoother(Smoother):
     def covariance(self, query: Query, noise: Noise) -> Array:
         from scipy import sparse
 
+        if noise.clustering is not None:
+            return self.dependent_spread(query, noise, is_full=True)
         local, blocks = self.local, []
         spread = np.sqrt(local.point_noise(noise.variances))
         for block in chunks(query.count, 1 + 5 * WORK_ENTRIES // len(spread)):

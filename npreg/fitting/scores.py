@@ -7,7 +7,7 @@ errors that clusters lose to the fit, are measured along those.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from npreg.data.chunk import Chunk
 from npreg.data.dependence import Clustering, windows
 from npreg.linalg.covariance import WORK_ENTRIES
 from npreg.parallel import chunks
-from npreg.terms.options import Smooth
+from npreg.terms.options import Setting, Smooth
 
 if TYPE_CHECKING:
     from npreg.fitting.penalised_smoother import PenalisedSmoother
@@ -86,45 +86,81 @@ def penalty_roots(block: PenalisedSmoother, names: Mapping[str, float]) -> dict[
     return {name: sparse.csr_array(sparse.vstack(parts)) for name, parts in roots.items()}
 
 
-def _directions(block: PenalisedSmoother, term: Smooth[Any], most: int) -> Array:
-    """Columns D for which DD' is a multiple of V S V, or is so on average."""
+def _directions(block: PenalisedSmoother, settings: Sequence[Setting], most: int) -> Array:
+    """Columns D for which DD' is a multiple of V S V, or is so on average. With no penalty, the
+    information of the term's own columns stands for S."""
     from scipy import sparse
 
-    lams = {setting.name: setting.held or 0.0 for setting in term.settings()}
-    top, roots = max(lams.values()), penalty_roots(block, lams)
-    root = sparse.vstack([r * np.sqrt(lams[k] / top if top else 1) for k, r in roots.items()])
-    count, most = root.shape[0], min(most, 1 + WORK_ENTRIES // block.design.width)
+    lams, width = {s.name: s.held or 0.0 for s in settings}, block.design.width
+    roots = penalty_roots(block, lams)
+    if top := max(lams.values()):
+        root = sparse.vstack([own * np.sqrt(lams[name] / top) for name, own in roots.items()])
+    else:
+        columns = np.unique(np.concatenate([own.indices for own in roots.values()]))
+        entries = np.sqrt(block.solution.gram.diagonal()[columns])
+        root = sparse.csr_array(
+            (entries, columns, np.arange(len(columns) + 1)), (len(columns), width)
+        )
+    count, most = root.shape[0], min(most, 1 + WORK_ENTRIES // width)
     mixes = np.eye(count) if count <= most else np.random.default_rng(0).normal(size=(count, most))
     directions = block.solution.posterior @ (root.T @ mixes)
-    return directions / np.abs(directions).max()
+    return directions / (np.abs(directions).max() or 1.0)
 
 
-def kept_shares(block: PenalisedSmoother, term: Smooth[Any], clustering: Clustering) -> Array:
-    """By row, 1 less its cluster's leverage along a term. If a cluster's rows are all at one place,
-    this is exactly what its residuals keep of its error."""
-    most = min(_MOST_LEVERAGES, 1 + WORK_ENTRIES // block.design.width)
-    bundles = clustering.bundled(most)
-    fitted, total = np.zeros((2, bundles.units))
-    # Signs make the products of different clusters in one bundle cancel.
-    runs = clustering.codes // (clustering.lags + 1)
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], runs.max() + 1)[runs]
-    for direction in _directions(block, term, _LEVERAGE_DIRECTIONS).T:
-        moves = block.on_rows(np.ascontiguousarray(direction))
-        pulls = score_sums(block, bundles, moves * signs).toarray().T
-        fitted += np.einsum("ij,ij->j", pulls, block.solution.posterior @ pulls)
-        total += np.bincount(bundles.codes, block.working.weights * moves**2)
-    return np.clip(1 - fitted / np.maximum(total, 1e-300), _LEAST_KEPT, 1)[bundles.codes]
+class Leverages:
+    """How much of its own error each cluster loses to one term. If a cluster's rows are all at one
+    place, this is exact."""
+
+    def __init__(self, block: PenalisedSmoother, term: Smooth[Any], clustering: Clustering) -> None:
+        self.block, self.term, self.clustering = block, term, clustering
+        self._runs, weights = clustering.codes // (clustering.lags + 1), block.working.weights
+        directions = _directions(block, term.settings(), _LEVERAGE_DIRECTIONS)
+        self._moves = list(map(block.on_rows, np.ascontiguousarray(directions.T)))
+        bundles = clustering.bundled(min(_MOST_LEVERAGES, 1 + WORK_ENTRIES // block.design.width))
+        fitted, total = np.zeros((2, bundles.units))
+        # Signs make the products of different clusters in one bundle cancel.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], self._runs.max() + 1)[self._runs]
+        for moves in self._moves:
+            pulls = score_sums(block, bundles, moves * signs).toarray().T
+            fitted += np.einsum("ij,ij->j", pulls, block.solution.posterior @ pulls)
+            total += np.bincount(bundles.codes, weights * moves**2)
+        #: By row, 1 less its cluster's leverage.
+        self.kept = np.clip(1 - fitted / np.maximum(total, 1e-300), _LEAST_KEPT, 1)[bundles.codes]
+
+    def along(self, errors: Array) -> Array:
+        """The part of each cluster's errors that has the shape in which the term can move there."""
+        weights, runs, moves = self.block.working.weights, self._runs, self._moves
+        sizes = sum(np.bincount(runs, weights * own**2) for own in moves)[runs]  # type: ignore[index]
+        shares = weights / np.maximum(sizes, 1e-300)
+        overlap = sum(np.bincount(runs, shares * a * b) ** 2 for a in moves for b in moves)
+        part = sum(own * np.bincount(runs, shares * own * errors)[runs] for own in moves)
+        return part / np.maximum(overlap, 1e-300)[runs]
 
 
-def noise_scale(
-    block: PenalisedSmoother, term: Smooth[Any], clustering: Clustering, errors: Array
-) -> float:
-    """tr(VSV M) / tr(VSV X'WX), for the meat M: the scale times the term's design effect.
+def left_out_errors(errors: Array, leverages: Iterable[Leverages]) -> Array:
+    """About the residuals of the fits that omit a cluster each (Bell and McCaffrey 2002). A term
+    takes only errors of its own shape, so that one between clusters leaves those within alone."""
+    rest = found = errors
+    for own in sorted(leverages, key=lambda own: np.dot(own.kept, own.block.working.weights)):
+        part = own.along(rest)
+        rest, found = rest - part, found + part * (1 / own.kept - 1)
+    return found
 
-    At this scale, REML's equation for the term's lambda is unbiased under the dependence, and
-    Mallows' Cp has the slope of the cross-validation that leaves out whole clusters.
+
+def noise_scales_of(
+    leverages: Leverages, errors: Array, parts: Iterable[list[str]]
+) -> Iterator[float]:
+    """For each set of a term's curves, the scale times their design effect: with the meat M,
+    tr(VSV M) / tr(VSV X'WX).
+
+    At this scale, REML's equation for lambda is unbiased under the dependence, and Mallows' Cp has
+    the slope of the cross-validation that leaves out whole clusters.
     """
-    directions = _directions(block, term, _MOST_DIRECTIONS)
-    meat = dependent_meat(block, clustering, errors / np.sqrt(kept_shares(block, term, clustering)))
-    plain = np.vdot(directions, block.solution.gram @ directions)
-    return float(np.vdot(directions, meat @ directions) / plain) if plain > 0 else 0.0
+    block, settings = leverages.block, leverages.term.settings()
+    meat = dependent_meat(block, leverages.clustering, errors / np.sqrt(leverages.kept))
+    for curves in map(set, parts):
+        directions = _directions(
+            block, [s for s in settings if s.curve in curves], _MOST_DIRECTIONS
+        )
+        plain = np.vdot(directions, block.solution.gram @ directions)
+        yield float(np.vdot(directions, meat @ directions) / plain) if plain > 0 else 0.0

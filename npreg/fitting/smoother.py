@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,9 +13,10 @@ from npreg.caching import cached_property
 from npreg.data.chunk import Chunk, Working
 from npreg.data.dependence import Clustering
 from npreg.fitting.scores import Factored
-from npreg.linalg.covariance import Matrix
+from npreg.linalg.covariance import WORK_ENTRIES, Matrix
 from npreg.linalg.solver import Freedom
 from npreg.local.smoother import LocalSmoother
+from npreg.parallel import chunks, progress
 from npreg.terms.query import Query
 
 if TYPE_CHECKING:
@@ -43,6 +44,19 @@ class Noise:
     def is_plain(self) -> bool:
         """Whether the variances are the scale over the weights."""
         return self.variances is None and self.meat is None and self.clustering is None
+
+    def take(self, rows: Array) -> Noise:
+        if self.clustering is not None and self.errors is not None:
+            return replace(self, clustering=self.clustering.take(rows), errors=self.errors[rows])
+        return self if self.variances is None else replace(self, variances=self.variances[rows])
+
+    def root(self, rows: Array, weights: Array) -> Array:
+        """A matrix R for which R'R is the covariance of `rows` times the response."""
+        if self.clustering is not None:
+            return self.clustering.root((rows * self.errors).T)
+        return (
+            rows * np.sqrt(self.scale / weights if self.variances is None else self.variances)
+        ).T
 
 
 def spare(leverage: Array) -> Array:
@@ -100,6 +114,26 @@ class Smoother(ABC):
 
     @abstractmethod
     def covariance(self, query: Query, noise: Noise) -> Array: ...
+
+    def dependent_spread(self, query: Query, noise: Noise, is_full: bool) -> Array:
+        """Variances, or the covariance matrix, of an uncentred fit with no prior: by smoothing each
+        cluster's errors, or from the rows of the smoother matrix if those are fewer."""
+        assert noise.clustering is not None and noise.errors is not None
+        (codes, units, lags), query = noise.clustering, replace(query, term=None)
+        if not lags and units < query.count:
+            alone = (noise.errors * (codes == unit) for unit in range(units))
+            pulls = (self.predict(query, own) for own in progress(alone, units, "variance"))
+            if not is_full:
+                return sum((pull**2 for pull in pulls), np.zeros(query.count))
+            root = np.array(list(pulls))
+            return root.T @ root
+        parts = chunks(query.count, 1 + WORK_ENTRIES // len(codes))
+        matrices = (self.matrix(query.take(p)) for p in progress(parts, len(parts), "variance"))
+        roots = (noise.root(rows, self.working.weights) for rows in matrices)
+        if not is_full:
+            return np.concatenate([np.empty(0), *((root**2).sum(axis=0) for root in roots)])
+        root = np.hstack(list(roots))
+        return root.T @ root
 
     @abstractmethod
     def matrix(self, query: Query) -> Array:

@@ -76,4 +76,7 @@ def _clusters(frame: Frame, table: Table | None, groups: Any) -> tuple[tuple[Clu
                 f"{name} puts all the model's rows in one cluster, and clustered errors are "
                 "estimated from the differences between clusters"
             )
+    if Clustering.of(*(way.codes for way in ways)).units == max(way.units for way in ways):
+        outer = int(np.argmin([way.units for way in ways]))  # nested clusters add nothing to it
+        return (ways[outer],), names[outer]
     return ways, ", ".join(dict.fromkeys(names))

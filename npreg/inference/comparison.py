@@ -130,6 +130,8 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
         return Test(df, 0.0, 1.0)
     if larger.cov_type != "nonrobust" and not (larger.problem.smooths or null.problem.smooths):
         return wald_test(larger, _restrictions(null, larger, round(df)))
+    if larger.clusters == 1:  # as one level of a local term can have
+        return Test(df, np.nan, np.nan)
     if larger.dependence is not None:
         return _dependent_test(null, larger, df)
     scale = larger.pearson / df_resid if larger.use_t else larger.scale

@@ -40,26 +40,25 @@ def backfitted_tests(statistics: Statistics, label: str, is_selected: bool) -> d
     place = [component.term.label for component in smoother.components].index(label)
     own: Any = smoother.components[place].smoother
     response = smoother.working.response - smoother.parts.sum(axis=0) + smoother.parts[place]
-    working, noise = replace(smoother.working, response=response), statistics.noise
+    working = replace(smoother.working, response=response)
 
     def tests_at(edfs: Any) -> list[Test]:
         term = level_stand_ins(own.term, statistics.problem, edfs)
         fit = smoother.proxy.with_terms({label: term}, working)
-        scale, covariance = fit.full_covariance(noise)
-        matrix, tests = scale * (covariance @ np.eye(fit.design.width)), []
+        matrix, tests = statistics.spread(fit.coefficient_covariance, np.eye(fit.design.width)), []
         gram = np.asarray(fit.solution.gram)
         for part in term.parts:
             at = fit.design.blocks[part.label].place
             curve, df = fit.coefficients[at], round(fit.curves[part.label].edf)
-            if not df or not np.isfinite(scale):
+            if not df or not np.isfinite(statistics.scale):
                 tests.append(Test(df, np.nan, np.nan))
             elif curve @ gram[at, at] @ curve <= statistics.negligible:
                 tests.append(Test(df, 0.0, 1.0))
             else:
                 variances, directions = (v[..., -df:] for v in np.linalg.eigh(matrix[at, at]))
                 wald = float(((curve @ directions) ** 2 / np.maximum(variances, 1e-200)).sum())
-                statistic = wald / df if statistics.use_t else wald
-                tests.append(Test(df, statistic, float(statistics.tail(wald, df))))
+                statistic = wald / df if statistics.is_studentised else wald
+                tests.append(Test(df, statistic, float(statistics.curve_tail(wald, df))))
         return tests
 
     edfs = [level.reference_df for level in own.levels]

@@ -12,7 +12,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk
 from npreg.fitting.design_effects import spline_view
-from npreg.fitting.scores import kept_shares
+from npreg.fitting.scores import Leverages, left_out_errors
 from npreg.fitting.smoother import Noise
 
 if TYPE_CHECKING:
@@ -44,11 +44,11 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
         variances = (errors / left ** (power / 2)) ** 2 / counts
         return (replace(noise, variances=variances * spent if cov_type == "HC1" else variances),)
     if problem.splines or problem.locals:
-        # A curve rests on fewer clusters at any one place than a coefficient does. As in HC3, the
-        # residuals become about those of the fits that omit a cluster (Bell and McCaffrey 2002).
+        # A curve rests on fewer clusters at any one place than a coefficient does, so it needs what
+        # HC3 does for rows.
         block, terms = spline_view(statistics.fit)
-        shares = [kept_shares(block, term, way) for term in terms for way in dependence.ways]
-        errors = errors / np.min(shares, axis=0)
+        leverages = (Leverages(block, term, way) for term in terms for way in dependence.ways)
+        errors = left_out_errors(errors, leverages)
     priors = {
         setting.name: (problem.noise_scales[term.label] - scale) * (setting.held or 0.0)
         for term in problem.splines
@@ -57,7 +57,8 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
     }
     found = []
     for way in dependence.clusterings():
-        factor = spent if dependence.timeline else spent * (1 - 1 / count) / (1 - 1 / way.units)
+        share = way.units / (way.units - 1) if way.units > 1 else math.nan
+        factor = spent if dependence.timeline else spent * (1 - 1 / count) * share
         own = errors * math.sqrt(factor) if dependence.is_corrected else errors
         found.append(replace(noise, clustering=way, errors=own, priors=priors))
     return tuple(found)

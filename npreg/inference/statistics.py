@@ -315,3 +315,13 @@ class Statistics:
         if not self.is_studentised:
             return chdtrc(df, statistic)
         return fdtrc(df, self.df_inference if df_resid is None else df_resid, statistic / df)
+
+    def curve_tail(self, wald: Any, rank: float) -> Any:
+        """`tail`, for a curve. Under dependence it is Hotelling's: each direction of an estimated
+        covariance that is inverted costs one of its degrees of freedom."""
+        from scipy.special import fdtrc
+
+        if self.dependence is None:
+            return self.tail(wald, rank)
+        left = (freedom := self.dependence.freedom) - rank + 1
+        return fdtrc(rank, left, wald / rank * left / freedom) if left > 0 else wald * np.nan

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,24 +93,14 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
         return Test(rank, np.inf, 0.0)
     z = (curve @ directions)[::-1][:available] / np.sqrt(variances[::-1][:available])
     rank = float(np.clip(rank, 1, np.inf if is_cut_short else available))
-    tail: Any = statistics.tail
-    if statistics.dependence is not None:
-        freedom = statistics.dependence.freedom
-        rank, tail = min(rank, max(freedom // 2, 1)), partial(_hotelling, freedom)
+    if statistics.dependence is not None:  # half of its degrees of freedom are kept
+        rank = min(rank, max(statistics.dependence.freedom // 2, 1))
     whole, fraction, z = int(rank), rank % 1, np.pad(z, (0, int(rank) + 1))
     wald = z[:whole] @ z[:whole] + fraction * z[whole] ** 2
     cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
     # The sign of the cross term is arbitrary, so both are averaged.
-    pvalue = tail(np.array([wald - cross, wald + cross]), rank).mean()
+    pvalue = statistics.curve_tail(np.array([wald - cross, wald + cross]), rank).mean()
     return Test(rank, wald / rank if statistics.is_studentised else wald, float(pvalue))
-
-
-def _hotelling(freedom: float, wald: Array, rank: float) -> Array:
-    """The p-value if the covariance has so many degrees of freedom. Each direction costs one."""
-    from scipy.special import fdtrc
-
-    left = freedom - rank + 1
-    return fdtrc(rank, left, wald / rank * left / freedom)
 
 
 def _leading_combinations(block: PenalisedSmoother, label: str, rank: float) -> tuple[Array, bool]:

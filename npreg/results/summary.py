@@ -124,7 +124,8 @@ def _method(results: SmoothResults, term: Smooth[Any]) -> str:
     options, name = term.options, results.labelled_fit.statistics.fit.report.criterion
     if not options.is_selected:
         return "given" if options.df is None else "df"
-    is_scaled = term.label in results.labelled_fit.statistics.problem.noise_scales
+    scales = results.labelled_fit.statistics.problem.noise_scales
+    is_scaled = any(label in scales for label in (term.label, *term.curves))
     if is_scaled and (isinstance(options, LocalOptions) or name in ("gcv", "cv")):
         return "Cp"
     if isinstance(options, LocalOptions) and name != "validation":

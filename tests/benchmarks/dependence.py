@@ -76,6 +76,10 @@ CASES = {
     "K=20": (subjects, {"count": 30}, "s(x, K=20)", CLUSTERS),
     "counts": (subjects, {"count": 40, "family": "poisson"}, "s(x)", CLUSTERS),
     "two-way": (crossed, {"count": 20}, "s(x)", TWO_WAY),
+    "lo, ignored": (subjects, {"count": 30}, "lo(x)", {}),
+    "lo": (subjects, {"count": 30}, "lo(x)", CLUSTERS),
+    "lo, x constant": (subjects, {"count": 40, "times": "constant"}, "lo(x)", CLUSTERS),
+    "kern, series": (series, {"count": 500}, "kern(x)", HAC),
     "series, ignored": (series, {"count": 500}, "s(x)", {}),
     "series": (series, {"count": 500}, "s(x)", HAC),
 }
@@ -87,7 +91,11 @@ def replicate(draw, design, term, options, seed):
     def fit(terms):
         return npreg.smooth(f"y ~ {terms}", data, family=family).fit(**options)
 
-    curve, shifted, apart = fit(term), fit(f"{term} + arm"), fit(f"{term} + arm + s(x, by=arm)")
+    curve, shifted, tests = fit(term), fit(f"{term} + arm"), [np.nan] * 2
+    if term.startswith("s("):
+        apart = fit(f"{term} + arm + s(x, by=arm)")
+        tables = apart.terms, npreg.anova(shifted, apart)
+        tests = [100 * (table["pvalue"].iloc[-1] < 0.05) for table in tables]
     truth = design.get("curve", sine)(GRID.x)
     truth, prediction = np.exp(1 + truth) if family else truth, curve.get_prediction(GRID)
     pointwise, whole = (
@@ -96,8 +104,8 @@ def replicate(draw, design, term, options, seed):
     )
     return {
         "arm": 100 * (shifted.pvalues.iloc[1] < 0.05),
-        "difference": 100 * (apart.terms["pvalue"].iloc[-1] < 0.05),
-        "anova": 100 * (npreg.anova(shifted, apart)["pvalue"].iloc[-1] < 0.05),
+        "difference": tests[0],
+        "anova": tests[1],
         "band": 100 * pointwise.mean(),
         "simultaneous": 100 * whole.all(),
         "edf": curve.edf,

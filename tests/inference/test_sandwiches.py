@@ -385,3 +385,90 @@ def test_nested_smooth_fits_are_compared_under_clusters():
 
     assert pvalue(data, **clustered()) > 0.05
     assert pvalue(data.assign(y=data.y + (data.arm == "b") * sine(data.x)), **clustered()) < 0.01
+
+
+def test_a_term_between_clusters_leaves_the_errors_within_them_alone():
+    """One cluster lies so far out that it fits its own mean."""
+    data = DATA.assign(u=np.where(DATA.id == 0, 200, DATA.id))
+    data["z"] -= data.groupby("id").z.transform("mean")
+    options = clustered(use_correction=False)
+    line, curve = (fit(terms, data, **options) for terms in ("u + z", "s(u, K=6, lam=1) + z"))
+    assert curve.bse["z"] == pytest.approx(line.bse["z"], rel=0.02)
+
+
+LOCAL = [
+    "lo(x, span=0.4)",
+    "kern(x, z, h=0.2)",
+    "g + lo(x, by=g, span=0.6)",
+    "lo(x, span=0.4) + z + g",
+    "lo(x, by=g, span=0.6) + g + z",
+]
+
+
+@pytest.mark.parametrize("terms", LOCAL)
+@pytest.mark.parametrize("options", [clustered(), hac()], ids=["cluster", "HAC"])
+def test_a_local_sandwich_comes_from_the_smoother_matrix(terms, options):
+    result = fit(terms, DATA, weights="w", **options)
+    statistics, ids, t = result.labelled_fit.statistics, DATA.id.to_numpy(), DATA.t.to_numpy()
+    errors = statistics.noise.errors
+    assert (
+        np.corrcoef(errors, result.resid)[0, 1] > 0.99
+        and 1 < errors.std() / result.resid.std() < 1.3
+    )
+    kernel = np.maximum(1 - np.abs(t - t[:, None]) / 5, 0)
+    noise = (ids == ids[:, None] if result.cov_type == "cluster" else kernel) * np.outer(
+        errors, errors
+    )
+    for new in (NEW, DATA):  # fewer points than clusters, and more
+        rows, prediction = result.smoother_matrix(new), result.get_prediction(new)
+        assert_close(prediction.se_mean**2, np.diag(rows @ noise @ rows.T), 1e-6)
+    if "g" in terms:
+        pair = NEW[:2].assign(x=0.5, z=0.5, g=["a", "b"])
+        rows, whole = result.smoother_matrix(pair), result.get_prediction(pair)._estimates
+        assert_close(whole.covariance(np.arange(2)), rows @ noise @ rows.T, 1e-6)
+
+
+@pytest.mark.parametrize("options", [{"cov_type": "HC1"}, *DEPENDENT])
+@pytest.mark.parametrize(
+    ("formula", "more"),
+    [
+        ("y ~ lo(x)", {}),
+        ("y ~ lo(x, robust=2)", {}),
+        ("y ~ kern(x, select='plugin')", {}),
+        ("y ~ lo(x, z)", {}),
+        ("y ~ g + lo(x, by=g)", {}),
+        ("y ~ lo(x) + s(z) + g", {}),
+        ("y ~ lo(x, by=g) + g + z", {}),
+        ("count ~ lo(x)", {"family": "poisson"}),
+    ],
+)
+def test_local_fits_take_every_type(formula, more, options):
+    result = fit(formula, DATA, **more, **options)
+    found = answers(result)
+    assert np.isfinite(found).all() and result.terms["pvalue"].min() < 0.01
+    assert ("Cp" in str(result.summary())) == ("cov_kwds" in options)
+    assert_close(answers(pickle.loads(pickle.dumps(result))), found, 1e-6)
+
+
+def test_the_spline_proxy_follows_the_exact_clustered_errors(monkeypatch):
+    def errors():
+        result = fit("lo(x, span=0.4) + s(z, K=8, lam=0.01) + g", DATA, **clustered())
+        return np.r_[result.get_prediction(NEW).se_mean, result.bse]
+
+    exact = errors()
+    monkeypatch.setattr("npreg.fitting.backfitting.additive.EXACT_BACKFIT_ROWS", 10)
+    assert errors().tolist() == pytest.approx(exact.tolist(), rel=0.15)
+
+
+@pytest.mark.parametrize("terms", ["lo(x)", "kern(x)", "lo(x) + arm"])
+def test_a_window_does_not_follow_the_clusters(terms):
+    data = subjects(np.random.default_rng(0), 80, times="constant")
+    with quietly():
+        assert fit(terms, data, **clustered()).edf < 10 < 20 < fit(terms, data).edf
+
+
+def test_a_level_in_one_cluster_has_no_test():
+    data = DATA.assign(id=DATA.id.where(DATA.g != "a", -1))
+    result = fit("g + lo(x, by=g, span=0.6)", data, **clustered())
+    assert result.terms["pvalue"].isna().tolist() == [True, False, False]
+    assert "Some levels of g" in str(result.summary()) or "uneven" in str(result.summary())

@@ -74,15 +74,11 @@ class BackfitMatrices:
                 rows += own + own @ (own_map - self._whole)
         return rows
 
-    def _variances(self, noise: Noise) -> Array:
-        return noise.scale / self._weights if noise.variances is None else noise.variances
-
     def _prior_share(self, combinations: Array, noise: Noise) -> Array:
         """Times the transposed combinations, the splines' expected squared bias."""
         solution, prior = self._block.solution, noise.scale * noise.bayesian
-        return (
-            sandwich(solution.posterior, solution.gram, np.zeros_like, prior) @ combinations.T
-        ).T
+        own = self._block.own_priors(noise)
+        return (sandwich(solution.posterior, solution.gram, own, prior) @ combinations.T).T
 
     def variance(self, query: Query, noise: Noise) -> Array:
         variances = []
@@ -90,12 +86,13 @@ class BackfitMatrices:
             part = query.take(chunk)
             design = self._block.dense_rows(part)
             bias = np.einsum("ij,ij->i", self._prior_share(design, noise), design)
-            variances.append(self.matrix(part) ** 2 @ self._variances(noise) + bias)
+            variances.append((noise.root(self.matrix(part), self._weights) ** 2).sum(axis=0) + bias)
         return np.concatenate(variances)
 
     def _covariance(self, rows: Array, combinations: Array, noise: Noise) -> Array:
         bias = self._prior_share(combinations, noise) @ combinations.T
-        return (rows * self._variances(noise)) @ rows.T + bias
+        root = noise.root(rows, self._weights)
+        return root.T @ root + bias
 
     def covariance(self, query: Query, noise: Noise) -> Array:
         return self._covariance(self.matrix(query), self._block.dense_rows(query), noise)

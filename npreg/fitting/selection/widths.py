@@ -66,7 +66,8 @@ def widest(term: LocalTerm) -> Array:
 
 
 def choose_width(term: LocalTerm, working: Working, criterion: Criterion, load: int) -> Choice:
-    """Local terms have no REML. In its place they use CV, guarded against what misleads it.
+    """Local terms have no REML. In its place they use CV, guarded against what misleads it; or
+    under dependent errors, Cp at their own scale.
 
     The `load` is the rows of all the model's local terms, which share one allowance for scoring
     exactly.
@@ -74,6 +75,9 @@ def choose_width(term: LocalTerm, working: Working, criterion: Criterion, load: 
     options, settings = term.options, term.smooth.settings()
     if options.width is not None:
         return Choice.held(settings)
+    if term.label in criterion.noise_scales:
+        own = replace(criterion, name="gcv") if criterion.name == "reml" else criterion
+        return _WidthObjective(term, working, own.for_term(term.label), load).search()
     objective = _WidthObjective(term, working, criterion, load)
     if options.select == "plugin" and options.df is None and criterion.validation is None:
         h = plugin_bandwidth(term.predictors, options.kernels[0], objective.points)
