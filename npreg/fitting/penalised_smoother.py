@@ -17,7 +17,8 @@ from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored, dependent_meat, penalty_roots
 from npreg.fitting.smoother import Noise, Smoother
-from npreg.linalg.covariance import WORK_ENTRIES, Covariance, Matrix, Tied, sandwich
+from npreg.linalg.covariance import WORK_ENTRIES, Band, Covariance, Matrix, Tied, sandwich
+from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Freedom, Solution, Solver
 from npreg.parallel import chunks
 from npreg.terms.query import Query
@@ -197,10 +198,18 @@ class PenalisedSmoother(Smoother):
     def prior_share(self, lams: dict[str, float]) -> Covariance:
         """V S V, for the part S of the penalty that these lambdas make."""
         return sandwich(self.solution.posterior, self.solution.gram, self.own_priors(lams), 0.0)
+    def row_variances(self, covariance: Covariance, rows: Rows, is_near: bool = True) -> Array:
+        """From the matrix's entries, or by products between the distant columns of a band."""
+        if is_near or not isinstance(self.solution.posterior.entries, Band):
+            return covariance.of_rows(rows)
+        count, width = rows.values.shape[1], self.design.width
+        parts = chunks(count, max(1, WORK_ENTRIES // width))
+        dense = (rows.take(np.arange(count)[part]).to_dense(width).T for part in parts)
+        return np.concatenate([np.einsum("ij,ij->j", own, covariance @ own) for own in dense])
 
     def variance(self, query: Query, noise: Noise) -> Array:
         scale, covariance = self.full_covariance(noise)
-        variances = self.design.each_row(query, covariance.of_rows)
+        variances = self.design.each_row(query, partial(self.row_variances, covariance))
         if (centring := self._centring(query)) is not None:
             shared = covariance @ centring
             variances += centring @ shared - 2 * self.design.times(query, shared)

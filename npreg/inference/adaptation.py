@@ -47,7 +47,7 @@ class Adaptation:
         self._root = sparse.vstack(roots, format="csr")
         # R'R is never formed: its rounding, times a large lambda, would reach the straight line.
         product = aslinearoperator(self._root.T) @ aslinearoperator(self._root)
-        self._noise = Noise(bayesian=False, meat=product)
+        self.noise = Noise(bayesian=False, meat=product)
 
     @cached_property
     def _half(self) -> Array:
@@ -58,7 +58,7 @@ class Adaptation:
         """By the cheaper route: a product for every column, or only for the learned ones."""
         design = self._block.design
         if design.width**2 <= self._learned_columns * (2 * design.width + query.count):
-            return self._block.variance(query, self._noise)
+            return self._block.variance(query, self.noise)
         half = self._half
 
         def squares(rows: Rows) -> Array:
@@ -67,7 +67,7 @@ class Adaptation:
         return design.each_row(query, squares)
 
     def covariance(self, query: Query) -> Array:
-        return self._block.covariance(query, self._noise)
+        return self._block.covariance(query, self.noise)
 
 
 def adaptation(statistics: Statistics) -> Adaptation | None:

@@ -131,6 +131,8 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
     is_parametric = all(term.groups for s in (larger, null) for term in s.problem.smooths)
     if is_parametric and (larger.cov_type != "nonrobust" or larger.problem.randoms):
         return wald_test(larger, _restrictions(null, larger, round(df)))
+    if larger.clusters == 1:  # as one level of a local term can have
+        return Test(df, np.nan, np.nan)
     if larger.dependence is not None:
         return _dependent_test(null, larger, df)
     scale = (

@@ -10,6 +10,7 @@ from npreg.fitting.estimate import settled
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored
 from npreg.fitting.smoother import Noise, Smoother
+from npreg.formula.future import Course, Ends
 from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.linalg.covariance import Matrix
@@ -31,6 +32,7 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "reference": fit.reference,
         "likeness": fit.likeness and tuple(fit.likeness),
         "dependence": statistics.dependence and _plain_dependence(statistics.dependence, data),
+        "ends": fit.ends if data else None,
         "noise_scales": statistics.problem.noise_scales,
     }
     if not data:
@@ -80,6 +82,9 @@ def from_content(content: dict[str, Any], version: int) -> LabelledFit:
         )
     labelled = LabelledFit(frame, statistics, variance, reference)
     labelled.likeness = content.get("likeness") and Likeness(*content["likeness"])
+    if ends := content.get("ends"):
+        courses = {name: Course(*course) for name, course in Ends(*ends).courses.items()}
+        labelled.ends = Ends(*ends)._replace(courses=courses)
     vars(labelled).update(content.get("findings", {}))
     return labelled
 
