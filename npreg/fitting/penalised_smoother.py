@@ -198,6 +198,7 @@ class PenalisedSmoother(Smoother):
     def prior_share(self, lams: dict[str, float]) -> Covariance:
         """V S V, for the part S of the penalty that these lambdas make."""
         return sandwich(self.solution.posterior, self.solution.gram, self.own_priors(lams), 0.0)
+
     def row_variances(self, covariance: Covariance, rows: Rows, is_near: bool = True) -> Array:
         """From the matrix's entries, or by products between the distant columns of a band."""
         if is_near or not isinstance(self.solution.posterior.entries, Band):

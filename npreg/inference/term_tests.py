@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,13 +94,17 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
         return Test(rank, np.inf, 0.0)
     z = (curve @ directions)[::-1][:available] / np.sqrt(variances[::-1][:available])
     rank = float(np.clip(rank, 1, np.inf if is_cut_short else available))
+    tail: Any = statistics.curve_tail
     if statistics.dependence is not None:  # half of its degrees of freedom are kept
         rank = min(rank, max(statistics.dependence.freedom // 2, 1))
+    elif statistics.satterthwaite is not None:
+        tested = directions[:, ::-1][:, : min(math.ceil(rank - 0.5), available)].T @ rows
+        tail = partial(statistics.tail, df_resid=statistics.satterthwaite.of_test(tested))
     whole, fraction, z = int(rank), rank % 1, np.pad(z, (0, int(rank) + 1))
     wald = z[:whole] @ z[:whole] + fraction * z[whole] ** 2
     cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
     # The sign of the cross term is arbitrary, so both are averaged.
-    pvalue = statistics.curve_tail(np.array([wald - cross, wald + cross]), rank).mean()
+    pvalue = tail(np.array([wald - cross, wald + cross]), rank).mean()
     return Test(rank, wald / rank if statistics.is_studentised else wald, float(pvalue))
 
 

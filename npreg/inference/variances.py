@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 #: Effects that take fewer degrees of freedom than this have a variance of 0.
 NO_EFFECT = 1e-4
 
+#: The least scale, for a constant response.
+_NO_NOISE = 1e-100
+
 #: A search for the other parameters stops at this gain in -2 log L, and one for an end of an
 #: interval when the root of its deviance is this near.
 _SLACK, _NEAR, _MOST_STEPS = 0.01, 0.003, 30
@@ -59,8 +62,11 @@ class RestrictedLikelihood:
         }
         self._free = np.array([*(name in selected for name in self._names), statistics.use_t])
         self._df = statistics.observations - self.system.unpenalised(np.zeros(len(held), bool))
-        self._bounds = np.append(self.system.low, -np.inf), np.append(self.system.high, np.inf)
-        self._point = np.log([*(held[name] for name in self._names), statistics.scale])
+        least = math.log(max(statistics.negligible / statistics.observations, _NO_NOISE))
+        self._bounds = np.append(self.system.low, least), np.append(self.system.high, np.inf)
+        self._point = np.log(
+            [*(held[name] for name in self._names), max(math.exp(least), statistics.scale)]
+        )
 
     def _loss(self, point: Array) -> float:
         measures = self.system.measure(np.exp(point[None, :-1]), Wanted(edf=False))

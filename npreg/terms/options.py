@@ -190,6 +190,11 @@ class Smooth(Generic[Options]):
         return self.options.predictors + (() if by is None else (by,)) + self.groups
 
     @property
+    def level_count(self) -> int:
+        """Of its by= factor or its groups; 1 if it has neither."""
+        return getattr(self.options, "count", max(1, len(self.levels)))
+
+    @property
     def groups(self) -> tuple[str, ...]:
         """Empty, unless it is a random effect."""
         return getattr(self.options, "groups", ())

@@ -36,12 +36,7 @@ class RandomTerm:
         return Grouping(self.options.groups, np.arange(self.copies), self.level_at)
 
     def level_at(self, columns: Columns) -> Array:
-        options = self.options
-        if options.cells is None:
-            return columns[options.groups[0]]
-        cells = nested_cells(options, columns)
-        places = options.cells.searchsorted(cells)
-        return np.where(options.cells.take(places, mode="clip") == cells, places, options.count)
+        return level_at(self.options, columns)
 
     def rows(self, query: Query, derivative: PartialDerivative) -> Rows | None:
         (orders, factor), predictors = derivative, self.options.predictors
@@ -71,7 +66,15 @@ class RandomTerm:
         return [Block(self.label, place, self.space, names, self.copies)]
 
 
-def nested_cells(options: RandomOptions, columns: Columns) -> Array:
+def level_at(options: RandomOptions, columns: Columns) -> Array:
+    if options.cells is None:
+        return columns[options.groups[0]]
+    cells = _nested_cells(options, columns)
+    places = options.cells.searchsorted(cells)
+    return np.where(options.cells.take(places, mode="clip") == cells, places, options.count)
+
+
+def _nested_cells(options: RandomOptions, columns: Columns) -> Array:
     outer, inner = (columns[key] for key in options.groups)
     return outer * (options.counts[1] + 1) + inner
 
@@ -82,7 +85,7 @@ def with_levels(
     """A nested term has a level for each pair of labels that occurs."""
     options = replace(term.options, counts=counts)
     if len(counts) > 1:
-        options = replace(options, cells=np.unique(nested_cells(options, columns)))
+        options = replace(options, cells=np.unique(_nested_cells(options, columns)))
     if options.count < 2:
         raise ValueError(f"{term.label} needs at least 2 levels to show a variance, and has 1")
     return replace(term, options=options)

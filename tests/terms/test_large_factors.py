@@ -1,4 +1,4 @@
-"""Factors of many levels, whose codings are sparse, against statsmodels and the within estimator."""
+"""Factors of many levels, whose codings are sparse, against least squares."""
 
 import numpy as np
 import pandas as pd

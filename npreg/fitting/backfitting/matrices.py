@@ -77,7 +77,7 @@ class BackfitMatrices:
     def _prior_share(self, combinations: Array, noise: Noise) -> Array:
         """Times the transposed combinations, the splines' expected squared bias."""
         solution, prior = self._block.solution, noise.scale * noise.bayesian
-        own = self._block.own_priors(noise)
+        own = self._block.own_priors(noise.priors)
         return (sandwich(solution.posterior, solution.gram, own, prior) @ combinations.T).T
 
     def variance(self, query: Query, noise: Noise) -> Array:

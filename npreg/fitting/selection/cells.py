@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +13,19 @@ from npreg.data.chunk import Chunk
 from npreg.data.source import RowSource
 from npreg.parallel import compiled
 from npreg.splines.basis import Basis, wrap
-from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.options import Smooth
+from npreg.terms.random import level_at
 
 
 class Cells:
-    """`count` bins along each predictor, in each level of a by= factor. They share out its distinct
+    """`count` bins along each predictor, in each level of a factor. They share out its distinct
     `values`, so that rows at one value are never parted."""
 
     def __init__(
-        self, term: Smooth[SplineOptions], rows: RowSource, values: Sequence[Array], count: int
+        self, term: Smooth[Any], rows: RowSource, values: Sequence[Array], count: int
     ) -> None:
         self._term, self._rows, self._values = term, rows, values
-        self.shape = (max(1, len(term.levels)), *(count,) * len(values))
+        self.shape = (term.level_count, *(count,) * len(values))
         self._locators = [_locator(own, count) for own in values]
 
     def positions(self, chunk: Chunk, margin: int) -> Array:
@@ -44,7 +46,9 @@ class Cells:
         term, size = self._term, math.prod(self.shape)
 
         def summarise(chunk: Chunk) -> Array:
-            cells = chunk.columns[term.keys[-1]].astype(np.uint32) if term.levels else None
+            cells = chunk.columns[term.keys[-1]] if term.levels else None
+            cells = level_at(term.options, chunk.columns) if term.groups else cells
+            cells = None if cells is None else cells.astype(np.uint32)
             for margin, (basis, bins) in enumerate(self._locators):
                 own = bins.take(basis.rows(self.positions(chunk, margin)).columns[0])
                 cells = own if cells is None else cells * self.shape[-1] + own

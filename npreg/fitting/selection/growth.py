@@ -24,14 +24,15 @@ from npreg.fitting.selection.random_sizes import RandomSizes
 from npreg.fitting.selection.stiffness import Shape, learn_shape
 from npreg.fitting.smoother import spare
 from npreg.likelihoods.likelihood import Likelihood
+from npreg.limits import MAX_BLOCK_ENTRIES
 from npreg.terms.knots import distinct_values, place_knots, sizes
 from npreg.terms.options import Smooth, SplineOptions
 
-#: The p-value below which the residuals still hold signal.
-_LEFT_OVER = 1e-3
-
 #: Where growth stops: for the banded solver, and for a term in the dense one.
 _MOST_BANDED, _MOST_DENSE = 50_000, 1_000
+
+#: Beside random effects, the splines keep to a third of what the block solver can hold.
+_RANDOM_ROOM = 3
 
 #: The edf that a basis function can give without limiting the fit. Straight pieces give less.
 _ROOM_LINEAR, _ROOM_CUBIC = 0.3, 0.6
@@ -69,7 +70,7 @@ class BasisCheck(NamedTuple):
 
     @property
     def has_signal_left(self) -> bool:
-        return self.left_over.pvalue < _LEFT_OVER
+        return self.left_over.is_clear
 
 
 def check_basis(
@@ -246,6 +247,8 @@ class Growth:
         """Basis functions along one margin."""
         sharers = max(1, len(term.levels), len(self._splines) / 2)
         most = _MOST_BANDED if self._is_banded(term) else _MOST_DENSE / sharers
+        if levels := max((t.options.count for t in self.problem.randoms), default=0):
+            most = min(most, MAX_BLOCK_ENTRIES / (_RANDOM_ROOM * levels * len(self._splines)))
         return max(4, int(most ** (1 / len(term.options.K))))
 
     def _grown(

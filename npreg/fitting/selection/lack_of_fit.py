@@ -1,7 +1,7 @@
 """Is there signal left in the residuals along a term's predictors, and at what resolution?"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from npreg.data.chunk import Chunk
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.selection.cells import Cells
 from npreg.rounding import rounding_squares
-from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.options import Smooth
 
-#: The finest bins hold at least this many rows, and are at most so many.
-_ROWS_A_BIN, _MOST_BINS = 4, 16_384
+#: The finest bins hold at least this many rows, and are at most so many in all, or in each level.
+_ROWS_A_BIN, _MOST_BINS, _BINS_A_LEVEL = 4, 16_384, 64
+
+#: The p-value below which the residuals still hold signal.
+_LEFT_OVER = 1e-3
 
 
 class LackOfFit(NamedTuple):
@@ -22,16 +25,18 @@ class LackOfFit(NamedTuple):
     widths: list[float]  # of the typical bin along each predictor, where the signal is clearest
     bins: int = 1  # their number along each predictor
 
+    @property
+    def is_clear(self) -> bool:
+        return self.pvalue < _LEFT_OVER
 
-def lack_of_fit(
-    term: Smooth[SplineOptions], values: Sequence[Array], block: PenalisedSmoother
-) -> LackOfFit:
+
+def lack_of_fit(term: Smooth[Any], values: Sequence[Array], block: PenalisedSmoother) -> LackOfFit:
     """Zheng's (1996) test in nested bins of the distinct `values` of each predictor. It holds under
     non-constant variance."""
     from scipy.special import chdtrc
 
-    rows, dimension, groups = block.problem.rows, len(values), max(1, len(term.levels))
-    finest = min(rows.survey.rows / _ROWS_A_BIN, _MOST_BINS) / groups
+    rows, dimension, groups = block.problem.rows, len(values), term.level_count
+    finest = min(rows.survey.rows / _ROWS_A_BIN, max(_MOST_BINS, _BINS_A_LEVEL * groups)) / groups
     depth = max(1, int(np.log2(finest + 1)) // dimension)
     cells, centre = Cells(term, rows, values, 2**depth), block.problem.centre
     # Fourth powers must not overflow.

@@ -3,11 +3,13 @@
 from npreg.arrays import Array
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
+from npreg.fitting.selection.lack_of_fit import lack_of_fit
 from npreg.limits import MAX_RANDOM_CURVE_SIZE
 from npreg.terms.knots import distinct_values, place_knots
 from npreg.terms.options import RandomOptions, Smooth
 
-#: K starts from mgcv's, and doubles while a level's edf is past this share of it.
+#: K starts from mgcv's, and doubles while a level's edf is past this share of it, or the residuals
+#: hold signal within the levels.
 _FIRST_SIZE, _ROOM = 10, 0.6
 
 
@@ -30,8 +32,11 @@ class RandomSizes:
         before = dict(self._sizes)
         for term, (values,) in self._curves:
             size, edf = before[term.label], block.curves[term.label].edf / term.options.count
-            if term.options.K[0] is None and term.options.is_selected and edf > _ROOM * size:
-                self._sizes[term.label] = _within(2 * size, values)
+            larger, rows = _within(2 * size, values), self._rows.survey.rows / term.options.count
+            if term.options.K[0] or not term.options.is_selected or larger == size or size >= rows:
+                continue
+            if edf > _ROOM * size or lack_of_fit(term, [values], block).is_clear:
+                self._sizes[term.label] = larger
         return self._sizes != before
 
 
