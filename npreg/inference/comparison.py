@@ -89,14 +89,20 @@ def compare(
             fixed = refit(larger, full.with_smooths(terms))
         except ValueError:  # rougher than the data or the basis allow
             break
-        before, spent = spent, _marginal(fixed)[1]
+        before, spent = spent, _spent(fixed)
         if spent > _MOST_SPENT * larger.observations:
             break
         pvalues.append(_f_test(null, fixed).pvalue)
-        is_rough_enough = spent >= _marginal(larger)[1] or spent < before + 1
+        is_rough_enough = spent >= _spent(larger) or spent < before + 1
         if times + 1 >= _LEAST_DOUBLINGS and is_rough_enough:
             break
     return combined(own, pvalues)
+
+
+def _spent(statistics: Statistics) -> float:
+    """The reference df of all but the random effects."""
+    smoother, terms = statistics.smoother, statistics.problem.randoms
+    return smoother.reference_df - sum(smoother.curves[term.label].reference for term in terms)
 
 
 def combined(own: Test, pvalues: list[float]) -> Test:
@@ -121,23 +127,23 @@ def _doubled(term: Smooth[Any], times: int, problem: Problem, replaced: float) -
 
 def _f_test(null: Statistics, larger: Statistics) -> Test:
     """Cleveland and Devlin's (1988) F test, with tr(2S - S'S) for the degrees of freedom."""
-    (squares, spent), (null_squares, null_spent) = _marginal(larger), _marginal(null)
-    df, gain = spent - null_spent, max(null_squares - squares, 0.0)
-    df_resid = larger.observations - spent
+    df = larger.smoother.reference_df - null.smoother.reference_df
+    df_resid = larger.observations - larger.smoother.reference_df
+    gain = max(null.deviance - larger.deviance, 0.0)
+    if is_mixed := bool(larger.problem.randoms):
+        gain, df, df_resid = _marginal_gain(null, larger)
     if df < NO_DF or df_resid < NO_DF:
         return Test(max(df, 0.0), np.nan, np.nan)
     if gain <= larger.negligible:
         return Test(df, 0.0, 1.0)
     is_parametric = all(term.groups for s in (larger, null) for term in s.problem.smooths)
-    if is_parametric and (larger.cov_type != "nonrobust" or larger.problem.randoms):
+    if is_parametric and (larger.cov_type != "nonrobust" or is_mixed):
         return wald_test(larger, _restrictions(null, larger, round(df)))
     if larger.clusters == 1:  # as one level of a local term can have
         return Test(df, np.nan, np.nan)
     if larger.dependence is not None:
         return _dependent_test(null, larger, df)
-    scale = (
-        larger.pearson / df_resid if larger.use_t and not larger.problem.randoms else larger.scale
-    )
+    scale = larger.pearson / df_resid if larger.use_t and not is_mixed else larger.scale
     if larger.cov_type != "nonrobust":
         # The noise that matters is that of the rows on which the larger model gains its freedom.
         shares = np.maximum(larger.smoother.leverage - null.smoother.leverage, 1e-12)
@@ -145,20 +151,41 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
     wald = gain / scale if scale > 0 else np.inf
     # Directions that are only partly fitted vary less than whole ones would. Satterthwaite's
     # correction needs their mean share, which is close to the ratio of the two kinds of df.
-    share = min(float(np.clip(1 - (_shrunken(larger) - _shrunken(null)) / df, 0.5, 1)), df)
+    share = 1.0 if is_mixed else 1 - (_shrunken(larger) - _shrunken(null)) / df
+    share = min(float(np.clip(share, 0.5, 1)), df)
     pvalue = larger.tail(wald / share, df / share, df_resid)
     return Test(df, wald / df if larger.use_t else wald, float(pvalue))
 
 
-def _marginal(statistics: Statistics) -> tuple[float, float]:
-    """The deviance and tr(2S - S'S), with any random effects counted among the errors."""
-    smoother, terms = statistics.smoother, statistics.problem.randoms
-    if not terms or (block := smoother.block) is None:
-        return statistics.deviance, smoother.reference_df
-    lams: dict[str, Any] = {setting.name: setting.held for t in terms for setting in t.settings()}
-    penalty = block.coefficients @ block.own_priors(lams)(block.coefficients)
-    spent = smoother.reference_df - sum(smoother.curves[term.label].reference for term in terms)
-    return statistics.deviance + penalty, spent
+def _marginal_gain(null: Statistics, larger: Statistics) -> tuple[float, float, float]:
+    """Random effects are part of the errors. So the fits are compared by their penalised deviances,
+    whose difference is expected to be the edf that the terms they do not share have gained."""
+    known = {term.label: term for term in null.problem.penalised}
+    shared = [t for t in larger.problem.penalised if t.label in known and t.matches(known[t.label])]
+
+    def measures(statistics: Statistics) -> Array:
+        smoother, block, terms = (
+            statistics.smoother,
+            statistics.smoother.block,
+            statistics.problem.penalised,
+        )
+        assert block is not None
+        lams: dict[str, Any] = {
+            setting.name: setting.held for t in terms for setting in t.settings()
+        }
+        penalty = block.coefficients @ block.own_priors(lams)(block.coefficients)
+        edf = smoother.edf - sum(smoother.curves[k].edf for term in shared for k in term.curves)
+        return np.array([-statistics.deviance - penalty, edf])
+
+    gain, df = measures(larger) - measures(null)
+    block, df_resid = larger.smoother.block, larger.df_resid
+    added = [label for t in larger.problem.splines if t not in shared for label in t.curves]
+    if block is not None and larger.satterthwaite is not None and added:
+        own = np.zeros(block.design.width)
+        own[np.r_[tuple(block.design.blocks[label].place for label in added)]] = 1
+        curves = own * (block.solution.gram @ (own * block.coefficients))
+        df_resid = larger.satterthwaite.of_test(curves[None]) if curves.any() else df_resid
+    return max(gain, 0.0), df, df_resid
 
 
 def _restrictions(null: Statistics, larger: Statistics, count: int) -> Array:
@@ -205,6 +232,4 @@ def _dependent_test(null: Statistics, larger: Statistics, df: float) -> Test:
 
 
 def _shrunken(statistics: Statistics) -> float:
-    random = {term.label for term in statistics.problem.randoms}
-    curves = (own for label, own in statistics.smoother.test_freedom.items() if label not in random)
-    return sum(curve.reference - curve.edf for curve in curves)
+    return sum(curve.reference - curve.edf for curve in statistics.smoother.test_freedom.values())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.inference.coefficients import Test
 from npreg.inference.comparison import compare, refit, without_robustness
 from npreg.inference.level_tests import backfitted_tests, separate_tests
+from npreg.inference.smooth_tests import smooth_tests
 from npreg.inference.statistics import Statistics
 from npreg.linalg.covariance import Band
 from npreg.parallel import one_blas_thread
@@ -39,7 +39,12 @@ _LARGEST_STAND_IN = 600
 
 def term_tests(statistics: Statistics) -> dict[str, Test]:
     problem, written = statistics.problem, statistics.fit.written
-    tests = {label: _wood_test(statistics, label) for t in problem.splines for label in t.curves}
+    tests: dict[str, Test] = {}
+    for spline in problem.splines:
+        if problem.randoms and statistics.cov_type == "nonrobust":
+            tests |= smooth_tests(statistics, spline)
+        else:
+            tests |= {label: _wood_test(statistics, label) for label in spline.curves}
     if isinstance(statistics.smoother, LevelwiseSmoother):
         return separate_tests(statistics)
     plain = without_robustness(statistics) if problem.locals else statistics
@@ -94,17 +99,13 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
         return Test(rank, np.inf, 0.0)
     z = (curve @ directions)[::-1][:available] / np.sqrt(variances[::-1][:available])
     rank = float(np.clip(rank, 1, np.inf if is_cut_short else available))
-    tail: Any = statistics.curve_tail
     if statistics.dependence is not None:  # half of its degrees of freedom are kept
         rank = min(rank, max(statistics.dependence.freedom // 2, 1))
-    elif statistics.satterthwaite is not None:
-        tested = directions[:, ::-1][:, : min(math.ceil(rank - 0.5), available)].T @ rows
-        tail = partial(statistics.tail, df_resid=statistics.satterthwaite.of_test(tested))
     whole, fraction, z = int(rank), rank % 1, np.pad(z, (0, int(rank) + 1))
     wald = z[:whole] @ z[:whole] + fraction * z[whole] ** 2
     cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
     # The sign of the cross term is arbitrary, so both are averaged.
-    pvalue = tail(np.array([wald - cross, wald + cross]), rank).mean()
+    pvalue = statistics.curve_tail(np.array([wald - cross, wald + cross]), rank).mean()
     return Test(rank, wald / rank if statistics.is_studentised else wald, float(pvalue))
 
 

@@ -51,7 +51,7 @@ class RestrictedLikelihood:
         terms: list[Any] = block.design.terms[len(problem.parametric.terms) :]
         fitter = PenalisedFitter(problem, terms)
         self.system = fitter.reduce_working(block.working).system
-        self._names = fitter.solver.lambdas
+        self.names = fitter.solver.lambdas
         held: dict[str, Any] = {s.name: s.held for t in problem.penalised for s in t.settings()}
         written = (t for t in statistics.fit.written.penalised if t.options.is_selected)
         selected = {
@@ -60,13 +60,15 @@ class RestrictedLikelihood:
             for name in term.parameter_labels()
             if term.label not in problem.noise_scales
         }
-        self._free = np.array([*(name in selected for name in self._names), statistics.use_t])
+        self._free = np.array([*(name in selected for name in self.names), statistics.use_t])
         self._df = statistics.observations - self.system.unpenalised(np.zeros(len(held), bool))
         least = math.log(max(statistics.negligible / statistics.observations, _NO_NOISE))
         self._bounds = np.append(self.system.low, least), np.append(self.system.high, np.inf)
         self._point = np.log(
-            [*(held[name] for name in self._names), max(math.exp(least), statistics.scale)]
+            [*(held[name] for name in self.names), max(math.exp(least), statistics.scale)]
         )
+
+        self.lams = np.array([held[name] for name in self.names])
 
     def _loss(self, point: Array) -> float:
         measures = self.system.measure(np.exp(point[None, :-1]), Wanted(edf=False))
@@ -111,7 +113,7 @@ class RestrictedLikelihood:
         makes a binomial mixture of chi-squareds (Self and Liang 1987; Stram and Lee 1994)."""
         from scipy.special import chdtrc, comb
 
-        own = np.isin([*self._names, ""], [k for term in terms for k in term.parameter_labels()])
+        own = np.isin([*self.names, ""], [k for term in terms for k in term.parameter_labels()])
         free = self._free | own
         point, best = self._optimum if self._free[own].all() else self._least(self._point, free)
         null = self._least(np.where(own, self._bounds[1], point), free & ~own)[1]
@@ -124,7 +126,7 @@ class RestrictedLikelihood:
         """For the standard deviation of an re term, from its profile."""
         from scipy.special import ndtri
 
-        axis, reach = self._names.index(term.label), ndtri(1 - alpha / 2)
+        axis, reach = self.names.index(term.label), ndtri(1 - alpha / 2)
         if not self._free[axis]:
             return math.nan, math.nan
         (optimum, best), free = self._optimum, self._free & (np.arange(len(self._free)) != axis)
@@ -149,7 +151,7 @@ class RestrictedLikelihood:
     @one_blas_thread
     def uncertainty(self, terms: list[Smooth[RandomOptions]]) -> Uncertainty:
         """Of the variances of these terms and of the noise. One that is 0 counts as known."""
-        hessian, names = self._slopes(self._point).hessian, self._names
+        hessian, names = self._slopes(self._point).hessian, self.names
         lams: dict[str, Any] = {s.name: s.held for term in terms for s in term.settings()}
         free, covariance = self._free & (hessian.diagonal() > NO_EFFECT), np.zeros_like(hessian)
         free[:-1] &= self.system.is_random

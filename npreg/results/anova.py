@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.inference.coefficients import Test
-from npreg.inference.comparison import compare, without_robustness
+from npreg.inference.comparison import combined, compare, without_robustness
 from npreg.results.labelled import LabelledFit
 from npreg.results.results import SmoothResults
 from npreg.rounding import rounding
@@ -70,6 +70,13 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
                 "random effects in one step and the rest in another"
             )
         return Test(*large.statistics.restricted.test(*added))
+    new = [term for term in large.frame.smooths if term.label not in known]
+    is_addition = set(large.frame.term_keys) == {*small.frame.term_keys, *(t.label for t in new)}
+    if large.statistics.problem.randoms and is_addition and len(new) == 1:
+        tests = [Test(*large.term_tests[label][1:]) for label in new[0].curves]
+        df = sum(test.df for test in tests)
+        statistic = sum(t.statistic * (t.df / df if large.statistics.use_t else 1) for t in tests)
+        return combined(Test(df, statistic, np.nan), [test.pvalue for test in tests])
     held = {term.label: term for term in large.statistics.problem.smooths}
     chosen = {term.label: term for term in large.frame.smooths if term.options.is_selected}
     same = [

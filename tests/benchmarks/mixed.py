@@ -1,6 +1,6 @@
 """By simulation: the size of tests and the coverage of bands, on subjects with their own curves.
 
-    python tests/benchmarks/mixed.py [RUNS]
+python tests/benchmarks/mixed.py [RUNS]
 """
 
 import sys
@@ -49,16 +49,31 @@ def with_intercepts(random, count, rows):
     g, x = np.arange(count).repeat(rows), random.random(count * rows)
     y = population(x) + random.normal(0, 0.5, len(x))
     data = pd.DataFrame({"x": x, "g": g, "age": random.random(count)[g], "y": y})
-    null = [npreg.smooth(f"y ~ s(x) + {t}", data).fit().terms.pvalue.iloc[1] for t in ("re(g)", "fs(x, g)")]
+    null = [
+        npreg.smooth(f"y ~ s(x) + {t}", data).fit().terms.pvalue.iloc[1]
+        for t in ("re(g)", "fs(x, g)")
+    ]
     data["y"] += random.normal(0, 0.5, count)[g]
     fit = npreg.smooth("y ~ s(x) + s(age) + re(g)", data).fit()
+    line = npreg.smooth("y ~ s(x) + age + re(g)", data).fit()
     low, high = fit.variance_components_conf_int().iloc[0]
-    return *(np.array(null) < 0.05), fit.terms.pvalue["s(age)"] < 0.05, low < 0.5 < high
+    return (
+        *(np.array(null) < 0.05),
+        fit.terms.pvalue["s(age)"] < 0.05,
+        npreg.anova(line, fit).pvalue.iloc[1] < 0.05,
+        low < 0.5 < high,
+    )
 
 
 STUDIES = {
     with_curves: ["arm", "arm's curve", "population band", "simultaneous"],
-    with_intercepts: ["null `re`", "null `fs`", "null curve between subjects", "interval of the sd"],
+    with_intercepts: [
+        "null `re`",
+        "null `fs`",
+        "null curve between subjects",
+        "its bend, by `anova`",
+        "interval of the sd",
+    ],
 }
 
 if __name__ == "__main__":
