@@ -177,9 +177,12 @@ class PenalisedFitter:
 
     def reduce_working(self, working: Working) -> Reduced:
         """For a working problem that is at hand."""
+        return self.reduce_by(working.at)
+
+    def reduce_by(self, working_at: WorkingRule) -> Reduced:
         summarise = self.summariser(Criterion("reml", 0), None)
-        summary = self.problem.rows.reduce(lambda c: summarise(c, working.at(c)), self.chunk_rows)
-        return self.reduce(summary, working.at, None)
+        summary = self.problem.rows.reduce(lambda c: summarise(c, working_at(c)), self.chunk_rows)
+        return self.reduce(summary, working_at, None)
 
     def _check_rows(self, system: System) -> None:
         rows, free = (

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 #: Effects that take fewer degrees of freedom than this have a variance of 0.
 NO_EFFECT = 1e-4
 
+#: If a log sd has a standard error below this, its profile is a parabola to within 0.2% of the sd.
+_SHARP = 0.035
+
 #: The least scale, for a constant response.
 _NO_NOISE = 1e-100
 
@@ -50,25 +53,27 @@ class RestrictedLikelihood:
         self._statistics = statistics
         terms: list[Any] = block.design.terms[len(problem.parametric.terms) :]
         fitter = PenalisedFitter(problem, terms)
-        self.system = fitter.reduce_working(block.working).system
+        self.system = fitter.reduce_by(block.working_at).system
         self.names = fitter.solver.lambdas
         held: dict[str, Any] = {s.name: s.held for t in problem.penalised for s in t.settings()}
-        written = (t for t in statistics.fit.written.penalised if t.options.is_selected)
+        self.lams = np.array([held[name] for name in self.names])
         selected = {
             name
-            for term in written
-            for name in term.parameter_labels()
-            if term.label not in problem.noise_scales
+            for t in statistics.fit.written.penalised
+            if ("lam" not in t.written if t.groups else t.options.is_selected)
+            and t.label not in problem.noise_scales
+            for name in t.parameter_labels()
         }
         self._free = np.array([*(name in selected for name in self.names), statistics.use_t])
-        self._df = statistics.observations - self.system.unpenalised(np.zeros(len(held), bool))
-        least = math.log(max(statistics.negligible / statistics.observations, _NO_NOISE))
-        self._bounds = np.append(self.system.low, least), np.append(self.system.high, np.inf)
-        self._point = np.log(
-            [*(held[name] for name in self.names), max(math.exp(least), statistics.scale)]
+        self._df = statistics.observations - self.system.unpenalised(self.lams == 0)
+        least = max(statistics.negligible / statistics.observations, _NO_NOISE)
+        self._bounds = (
+            np.append(self.system.low, np.log(least)),
+            np.append(self.system.high, np.inf),
         )
-
-        self.lams = np.array([held[name] for name in self.names])
+        self._point = np.log(
+            np.append(self.system.bounded(self.lams), max(least, statistics.scale))
+        )
 
     def _loss(self, point: Array) -> float:
         measures = self.system.measure(np.exp(point[None, :-1]), Wanted(edf=False))
@@ -84,7 +89,9 @@ class RestrictedLikelihood:
         hessian = np.block([[bend + inner.log_det.hessian, -pull[:, None]], [-pull, squares]])
         return Slopes(np.append(pull + inner.log_det.gradient, self._df - squares), hessian)
 
-    def _least(self, start: Array, free: Array, tied: int | None = None) -> tuple[Array, float]:
+    def _least(
+        self, start: Array, free: Array, tied: int | None = None, slack: float = _SLACK
+    ) -> tuple[Array, float]:
         """Over the `free` parameters. A `tied` lambda moves with the scale, so that the variance of
         its effects stays as it is."""
         frame = np.eye(len(start))
@@ -98,14 +105,40 @@ class RestrictedLikelihood:
 
         if free.any():
             found = descend(
-                lambda at: self._loss(frame @ at), slopes, origin, free, self._bounds, _SLACK
+                lambda at: self._loss(frame @ at), slopes, origin, free, self._bounds, slack
             )
             start = frame @ found[0]
         return start, self._loss(start)
 
     @cached_property
     def _optimum(self) -> tuple[Array, float]:
+        gradient, own = (
+            self._curvature.gradient[self._free],
+            self._inverse[self._free][:, self._free],
+        )
+        if gradient @ own @ gradient < _SLACK:
+            return self._point, self._at_fit
         return self._least(self._point, self._free)
+
+    @cached_property
+    def _at_fit(self) -> float:
+        return self._loss(self._point)
+
+    @cached_property
+    def _curvature(self) -> Slopes:
+        return self._slopes(self._point)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """The covariance of the variances that were estimated. One that is 0 counts as known."""
+        hessian = self._curvature.hessian
+        free, covariance = self._free & (hessian.diagonal() > NO_EFFECT), np.zeros_like(hessian)
+        free[:-1] &= self.system.is_random
+        if free.any():
+            covariance[np.ix_(free, free)] = 2 * np.linalg.pinv(
+                hessian[free][:, free], hermitian=True
+            )
+        return covariance
 
     @one_blas_thread
     def test(self, *terms: Smooth[RandomOptions]) -> tuple[float, float, float]:
@@ -116,7 +149,10 @@ class RestrictedLikelihood:
         own = np.isin([*self.names, ""], [k for term in terms for k in term.parameter_labels()])
         free = self._free | own
         point, best = self._optimum if self._free[own].all() else self._least(self._point, free)
-        null = self._least(np.where(own, self._bounds[1], point), free & ~own)[1]
+        start = np.where(own, self._bounds[1], point)
+        null = self._least(
+            start, free & ~own, slack=max(_SLACK, _SLACK * (self._loss(start) - best))
+        )[1]
         ratio, dfs = max(null - best, 0.0), np.arange(1, own.sum() + 1)
         pvalue = comb(len(dfs), dfs) @ chdtrc(dfs, ratio) / 2 ** len(dfs) if ratio > _SLACK else 1.0
         return float(len(dfs)), ratio, float(pvalue)
@@ -129,6 +165,13 @@ class RestrictedLikelihood:
         axis, reach = self.names.index(term.label), ndtri(1 - alpha / 2)
         if not self._free[axis]:
             return math.nan, math.nan
+        line = np.subtract(*np.eye(len(self._free))[[-1, axis]])
+        if (
+            self._inverse[axis, axis] > 0
+            and (error := math.sqrt(max(line @ self._inverse @ line, 0)) / 2) < _SHARP
+        ):
+            sd = standard_deviation(self._statistics, term)
+            return sd * math.exp(-reach * error), sd * math.exp(reach * error)
         (optimum, best), free = self._optimum, self._free & (np.arange(len(self._free)) != axis)
         low, high = (math.exp((optimum[-1] - bound[axis]) / 2) for bound in self._bounds[::-1])
         estimate, last = math.exp((optimum[-1] - optimum[axis]) / 2), optimum
@@ -150,17 +193,10 @@ class RestrictedLikelihood:
 
     @one_blas_thread
     def uncertainty(self, terms: list[Smooth[RandomOptions]]) -> Uncertainty:
-        """Of the variances of these terms and of the noise. One that is 0 counts as known."""
-        hessian, names = self._slopes(self._point).hessian, self.names
+        """Of the variances of these terms and of the noise."""
         lams: dict[str, Any] = {s.name: s.held for term in terms for s in term.settings()}
-        free, covariance = self._free & (hessian.diagonal() > NO_EFFECT), np.zeros_like(hessian)
-        free[:-1] &= self.system.is_random
-        if free.any():
-            covariance[np.ix_(free, free)] = 2 * np.linalg.pinv(
-                hessian[free][:, free], hermitian=True
-            )
-        own = [*map(names.index, lams), len(names)]
-        return Uncertainty(lams, covariance[np.ix_(own, own)])
+        own = [*map(self.names.index, lams), len(self.names)]
+        return Uncertainty(lams, self._inverse[np.ix_(own, own)])
 
 
 def _crossing(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
@@ -96,7 +96,10 @@ class BlockSolution(DiagonalSolution):
     def _rooted(self) -> LowRank:
         """R V R'."""
         border = lapack.dtrtri(self._factor)[0] * self._is_kept
-        side = self.coordinates.rooted(np.vstack([self._back(self._cross @ -border), border]))
+        side = np.empty((len(self.inner), len(border)))
+        own = blas.dtrmm(-1.0, border, self._cross.T, trans_a=True).T
+        side[: len(own)], side[len(own) :] = self._back(own), border
+        side = self.coordinates.rooted(side)
         return LowRank(np.einsum("gki,gkj->gij", self._roots, self._roots), side, side)
 
     @cached_property

@@ -143,9 +143,13 @@ class LowRank:
         """tr(S_j V S_k W), for the diagonal matrices S in the rows of `parts`."""
         supports = list(map(np.flatnonzero, parts))
 
+        def product(mine: Array, theirs: Array, own: Array, part: Array) -> Array:
+            root, scaled = np.sqrt(part[own])[:, None], mine.take(own, axis=0)
+            scaled *= root
+            return (scaled.T @ (scaled if theirs is mine else theirs[own] * root)).ravel()
+
         def weighted(mine: Array, theirs: Array) -> Array:
-            pairs = zip(supports, parts)
-            return np.array([((mine[s].T * part[s]) @ theirs[s]).ravel() for s, part in pairs])
+            return np.array([product(mine, theirs, *each) for each in zip(supports, parts)])
 
         lefts = rights = weighted(self.left, other.left)
         if not (self.left is self.right and other.left is other.right):
