@@ -8,7 +8,7 @@ import itertools
 import multiprocessing
 import resource
 
-from timing import best_time, duration, print_header, print_row, simulated
+from timing import best_time, duration, grouped, print_header, print_row, simulated
 
 import npreg
 
@@ -25,12 +25,15 @@ CASES = {
     "`lo(x, span=0.3)`": ("lo(x, span=0.3)", 1, ROWS),
     "`lo(x1, x2, span=0.3, degree=2)`": ("lo(x1, x2, span=0.3, degree=2)", 2, ROWS),
     "ten `s()` terms": (splines(10), 10, [10**4, 10**5, 10**6]),
+    "`s(x) + re(g)`, n / 10 levels": ("s(x) + re(g)", 1, [10**4, 10**5, 10**6]),
+    "`s(x) + C(g)`, n / 10 levels": ("s(x) + C(g)", 1, [10**4, 10**5, 10**6]),
+    "`s(x) + fs(x, g)`, n / 10 levels": ("s(x) + fs(x, g)", 1, [10**3, 10**4, 10**5]),
 }
 
 
 def measure(terms, predictors, n):
     """The time of the fit, and the peak of the process through a summary, a band and the plots."""
-    data = simulated(n, predictors)
+    data = grouped(n, n // 10, terms) if "g)" in terms else simulated(n, predictors)
 
     def work():
         fit = npreg.smooth(f"y ~ {terms}", data, eval_env={"n": n}).fit()
