@@ -75,7 +75,7 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     if copies is None:
         return _at_design_effects(problems)
     rows, times = copies
-    chosen = _grow([replace(problem, rows=rows) for problem in problems])[0]
+    chosen = _grow([replace(_with_spans(problem), rows=rows) for problem in problems])[0]
     final = _grow([_for_copies(problem, fit, times) for problem, fit in zip(problems, chosen)])[0]
     return [
         Fit(
@@ -103,6 +103,15 @@ def _at_design_effects(problems: Sequence[Problem]) -> list[Fit]:
             [replace(p, noise_scales=s or f.held.noise_scales) for p, f, s in parts]
         )
     return fits
+
+
+def _with_spans(problem: Problem) -> Problem:
+    """In place of counts of neighbours, which hold only for all the rows."""
+    counted = (local_term(t, problem.rows) for t in problem.locals if t.options.k is not None)
+    spans = {t.smooth: np.hstack([part.options.width for part in t.parts]) for t in counted}
+    return problem.with_smooths(
+        {t.label: t.with_options(width=w, k=None) for t, w in spans.items()}
+    )
 
 
 def _for_copies(problem: Problem, chosen: Fit, times: int) -> Problem:

@@ -296,7 +296,7 @@ def _refuse_labels(values: Values, key: str, call: SmoothCall, table: Table) -> 
         if values.levels.astype(str).str.match(r"\W*\d").any():  # a stray word among numbers
             return
     raise ValueError(
-        f"{key} is categorical, and {call.label} needs numbers or times. {remedy}. If its levels "
+        f"{key} {'holds text' if values.is_text else 'is categorical'}, and {call.label} needs numbers or times. {remedy}. If its levels "
         "are measurements, convert it first, as with .astype(float)"
     )
 
@@ -430,6 +430,8 @@ def _smooth(call: SmoothCall, codings: dict[str, Coding], scope: Mapping[str, An
         raise FormulaError(f"{call.label}: {error}", call.origin) from None
     levels = codings[call.options["by"]].levels if "by" in call.options else ()
     written = tuple(name for name, value in options.items() if value is not None)
+    if isinstance(options.get("knots"), str):  # a rule leaves their number open
+        written = tuple("knot rule" if name == "knots" else name for name in written)
     return Smooth(call.label, checked, tuple(map(str, levels)), written)
 
 

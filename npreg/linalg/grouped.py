@@ -154,12 +154,12 @@ class LowRank:
         lefts = rights = weighted(self.left, other.left)
         if not (self.left is self.right and other.left is other.right):
             rights = weighted(self.right, other.right)
-        mine = self._low_rank_blocks()
-        theirs = mine if other is self else other._low_rank_blocks()
+        mine = self.low_rank_blocks()
+        theirs = mine if other is self else other.low_rank_blocks()
         within, own = (self.blocks + mine) * other.blocks + self.blocks * theirs, self._grouped
         return lefts @ rights.T + parts[:, :own] @ blockwise(within, parts[:, :own].T)
 
-    def _low_rank_blocks(self) -> Array:
+    def low_rank_blocks(self) -> Array:
         shape = (*self.blocks.shape[:2], self.left.shape[1])
         left, right = (side[: self._grouped].reshape(shape) for side in (self.left, self.right))
         return np.einsum("gik,gjk->gij", left, right)

@@ -139,8 +139,9 @@ def request(
     )
     smooths = [smooth for smooth in frame.smooths if query.concerns(smooth.label)]
     smooths = [s for s in smooths if not s.groups or s.options.is_curve]
+    held = {smooth.label: smooth for smooth in fit.statistics.problem.smooths}
     for smooth in smooths:
-        _check_degree(smooth, derivatives)
+        _check_degree(held[smooth.label], derivatives)
     if rows is None:
         return Request(query, frame.index, None)
     warn(ExtrapolationWarning, [m for s in smooths for m in _outside(fit, s, rows)])

@@ -103,7 +103,7 @@ class Setting(NamedTuple):
 
 #: Writing any of these asks for the textbook smoother. The first four also fix its numbers.
 _FIXING = frozenset({"K", "knots", "lam", "df"})
-_TEXTBOOK = _FIXING | {"degree", "p", "log_lam"}
+_TEXTBOOK = _FIXING | {"degree", "p", "log_lam", "knot rule"}
 
 Options = TypeVar("Options", SplineOptions, RandomOptions, LocalOptions)
 

@@ -98,3 +98,11 @@ def test_a_grid_of_durations_and_its_rough_end():
 def test_errors(terms, message):
     with pytest.raises(ValueError, match=message):
         fit(terms, DATA)
+
+
+def test_k_counts_copied_rows_too():
+    data = sample(60)
+    data = data.loc[data.index.repeat(2)]
+    with quietly():
+        counted, shared = (fit(f"lo(x, {size}) + s(z)", data) for size in ("k=90", "span=0.75"))
+    assert_close(counted.fittedvalues, shared.fittedvalues)

@@ -61,7 +61,11 @@ def test_a_missed_season_is_not_put_down_to_ar1():
 @pytest.mark.parametrize("terms", ["s(x)", "s(year) + x", "lo(x) + who"])
 def test_a_panel_or_a_cross_section_sorted_by_group_is_not_told_to_use_ar1(terms):
     data = sample(400).assign(who=np.arange(400) // 8, year=np.arange(400) % 8)
-    found = notes(terms, data.assign(y=data.y + noise(50)[data.who]))
+    data["y"] += noise(50)[data.who]
+    if "who" not in terms:
+        assert "add re(who)" in notes(terms, data) and "ar1" not in notes(terms, data)
+        data = data.drop(columns="who")
+    found = notes(terms, data)
     assert "sorted by a group" in found and "ar1" not in found
     assert ("groups=" in found) == ("lo" not in terms)
 

@@ -103,7 +103,12 @@ def outcomes(owner, arguments):
 def test_whatever_needs_the_rows_says_so(terms, options, tmp_path):
     loaded = bare(fit(terms, DATA, **options), tmp_path)
     arguments = dict.fromkeys(["partial_values", "predict_term", "partial_residuals"], ("s(x)",))
-    arguments |= {"pse": [NEW], "bias_variance": [np.sin, 1, NEW], "smoother_matrix": [NEW]}
+    arguments |= {
+        "forecast": [3],
+        "pse": [NEW],
+        "bias_variance": [np.sin, 1, NEW],
+        "smoother_matrix": [NEW],
+    }
     arguments |= {"plot_weights": [{"x": 0.5, "g": "a"} if options else 0.5]}
     found = dict(outcomes(loaded, arguments | {"save": [tmp_path / "again", False]}))
     found = dict(outcomes(loaded.smooths["s(x)"], {})) | found

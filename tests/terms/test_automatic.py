@@ -147,3 +147,16 @@ def test_a_learned_term_is_saved_with_its_penalty(terms, how, tmp_path):
             r.get_prediction(new, deriv).conf_int(simultaneous=True) for r in (loaded, result)
         ]
         assert_close(*tables)
+
+
+def test_an_automatic_curve_has_a_second_derivative():
+    result, at = fit("s(x)", DATA), np.linspace(0.2, 0.8, 7)
+    before, after = (result.predict({"x": at + step}, deriv=1) for step in (-1e-6, 1e-6))
+    assert_close(result.predict({"x": at}, deriv=2), (after - before) / 2e-6, 1e-5)
+
+
+def test_an_automatic_variance_finds_the_quiet_start_of_the_crash():
+    data = npreg.datasets.load("mcycle")
+    result = fit("accel ~ s(times)", data, variance="s(times)")
+    band = result.get_prediction({"times": [10]}).conf_int(obs=True).iloc[0]
+    assert band.upper - band.lower < 2 * np.ptp(data.accel[data.times < 13])

@@ -113,6 +113,7 @@ class Backfit(NamedTuple):
     converged: bool
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a step that runs away is found by its sums
 def backfit(
     smoothers: Sequence[Callable[[Array], Array]],
     responses: Sequence[Array],

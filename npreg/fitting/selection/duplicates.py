@@ -33,6 +33,8 @@ def without_copies(problems: Sequence[Problem]) -> tuple[InMemory, int] | None:
         return None
     terms: list[Any] = [term for p in problems for term in (*p.smooths, *p.parametric.terms)]
     keys, sample = [key for term in terms for key in term.keys], source.survey.sample
+    if not sample:  # saved without its rows, which the fit itself will say
+        return None
     responses = np.concatenate([chunk.y for chunk in sample])
     if _distinct(responses) == len(responses):
         return None

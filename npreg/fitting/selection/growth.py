@@ -130,6 +130,7 @@ class Growth:
         }
         self._noise, self._is_growing = math.inf, bool(self._open)
         self._random = RandomSizes(problem)
+        self._is_provisional = False
         self._smaller: tuple[PenalisedSmoother, dict[str, Smooth[SplineOptions]]] | None = None
         if self._shaped and problem.is_lone and problem.is_least_squares:
             self._learn(problem, None)
@@ -204,6 +205,9 @@ class Growth:
         is_learning = bool(self._shaped) and (
             was_pilot or (self._noise > 0 and _QUIETER * _noise(block) < self._noise)
         )
+        # A variance is learned again, from residuals that no longer hold the pilot's misfit.
+        is_learning |= self._is_provisional
+        self._is_provisional = self.is_pilot and bool(self.problem.predictor)
         if is_learning:
             self._learn(replace(self.problem, likelihood=likelihood), block)
         is_larger = not was_pilot and self._random.advance(block)
@@ -241,6 +245,7 @@ class Growth:
     def _is_banded(self, term: Smooth[SplineOptions]) -> bool:
         problem, options = self.problem, term.options
         is_plain = len(options.K) == 1 and not (options.period[0] or options.by)
+        is_plain &= term.is_open or problem.likelihood.is_quadratic
         return problem.is_lone and is_plain and "rho" not in problem.likelihood.parameters
 
     def _most(self, term: Smooth[SplineOptions]) -> int:
@@ -281,7 +286,7 @@ class Growth:
                     rules[m] == "uniform"
                     and is_skewed
                     and is_beyond
-                    and "knots" not in written.written
+                    and {"knots", "knot rule"}.isdisjoint(written.written)
                 ):
                     rules[m], wanted = "quantile", new_sizes[m]
             wanted = min(wanted, most, len(own) * (1 + self._is_banded(current)))
