@@ -108,7 +108,7 @@ def _at_design_effects(problems: Sequence[Problem]) -> list[Fit]:
 def _with_spans(problem: Problem) -> Problem:
     """In place of counts of neighbours, which hold only for all the rows."""
     counted = (local_term(t, problem.rows) for t in problem.locals if t.options.k is not None)
-    spans = {t.smooth: np.hstack([part.options.width for part in t.parts]) for t in counted}
+    spans = {t.smooth: np.hstack([part.options.held_width for part in t.parts]) for t in counted}
     return problem.with_smooths(
         {t.label: t.with_options(width=w, k=None) for t, w in spans.items()}
     )

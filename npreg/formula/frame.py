@@ -295,9 +295,10 @@ def _refuse_labels(values: Values, key: str, call: SmoothCall, table: Table) -> 
         check_is_not_misread(values, key, table)
         if values.levels.astype(str).str.match(r"\W*\d").any():  # a stray word among numbers
             return
+    what = "holds text" if values.is_text else "is categorical"
     raise ValueError(
-        f"{key} {'holds text' if values.is_text else 'is categorical'}, and {call.label} needs numbers or times. {remedy}. If its levels "
-        "are measurements, convert it first, as with .astype(float)"
+        f"{key} {what}, and {call.label} needs numbers or times. {remedy}. If its levels are "
+        "measurements, convert it first, as with .astype(float)"
     )
 
 

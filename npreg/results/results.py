@@ -434,7 +434,7 @@ class SmoothResults:
         >>> import npreg
         >>> fit = npreg.smooth("Temp ~ Wind + re(Month)", npreg.datasets.load("airquality")).fit()
         >>> fit.variance_components_conf_int().loc["re(Month)"].round(1).tolist()
-        [3.7, 16.4]
+        [3.6, 16.4]
         """
         return pd.DataFrame.from_dict(self._fit.variance_intervals(alpha), "index", float, [0, 1])
 

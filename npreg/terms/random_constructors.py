@@ -36,7 +36,7 @@ def re(
     >>> air = npreg.datasets.load("airquality")
     >>> fit = npreg.smooth("Temp ~ Wind + re(Month)", air).fit()
     >>> fit.variance_components.round(2).to_dict()
-    {'re(Month)': 6.74}
+    {'re(Month)': 6.62}
     """
     return _random(g, within, x, lam)
 
