@@ -52,7 +52,8 @@ _THETA_STEP = 2.0
 #: A step from the start, whose penalty is not known, may raise the deviance by this factor.
 _FIRST_RISE = 20.0
 
-#: From a good guess, a search may leave this much of -2 log L: a sixth of a standard error.
+#: From a good guess, a search may leave this much of -2 log L: a sixth of a standard error. The
+#: lambdas stay once the fit moves by this many standard errors, and Newton's method ends the rest.
 _SLIGHT = 0.03
 
 #: Lambdas that swing to and fro are damped from this iteration on.
@@ -140,8 +141,9 @@ class Pirls:
         tolerance = (
             _CONVERGED * (observations + _FEW_ROWS) if len(fitters) == 1 else _CONVERGED_IN_TURN
         )
+        tolerance = _SLIGHT**4 if self._is_guessed and len(fitters) == 1 else tolerance
         dampers, change = [Damper() for _ in fitters], 0.0
-        is_global = was_near = has_looked_again = converged = False
+        is_global = was_near = has_looked_again = converged = is_settled = False
         for iteration in progress(range(_MOST_ITERATIONS), None, "iterating"):
             reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
             for k, fitter in enumerate(fitters):
@@ -150,7 +152,7 @@ class Pirls:
                 most = _MOST_CHOICES if is_cheap else _MOST_COSTLY_CHOICES
                 # Weights that are slow to settle must not put off the global search for good.
                 is_due = is_global or (iteration == most - 1 and not was_near)
-                if is_due or iteration < most:
+                if is_due or (iteration < most and not is_settled):
                     if criterion.slack and not is_due:  # the working problem is still on the move
                         criterion = replace(criterion, slack=max(criterion.slack, min(change, 1)))
                     choice = fitter.choose(reduced[k], criterion, self._choices[k], is_due)
@@ -163,6 +165,7 @@ class Pirls:
                 return self._outcomes(sums[0], smoothers, True)
             change, allowance = self._measure(sums[0], reduced, smoothers)
             converged = was_near and not theta_moved and change < tolerance
+            is_settled = is_settled or (self._is_guessed and was_near and change < _SLIGHT**2)
             self._is_near = self._is_near or change < _NEAR * observations
             if is_pilot and self._is_near and not self._likelihood.is_quadratic:
                 return self._outcomes(sums[0], smoothers, True)

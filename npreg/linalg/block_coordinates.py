@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from npreg.arrays import Array
 from npreg.linalg.coordinates import (
@@ -17,6 +16,7 @@ from npreg.linalg.coordinates import (
     independent_columns,
 )
 from npreg.linalg.grouped import Arrow, Layout, LowRank, blockwise, eliminate, padded
+from npreg.linalg.matrices import block_diag
 from npreg.linalg.spaces import Block, Space
 
 #: A coordinate has no part in a relation among the columns if its share is below this.
@@ -72,7 +72,7 @@ class BlockCoordinates(Coordinates):
             for slot in np.flatnonzero(np.bincount(firsts[block.label] % size))
         }
         slots, offsets = sorted(vectors), np.zeros(size, np.intp)
-        self._group = block_diag(*(vectors[slot] for slot in slots))
+        self._group = block_diag([vectors[slot] for slot in slots])
         offsets[slots[1:]] = np.cumsum([vectors[slot].shape[1] for slot in slots[:-1]])
         width = self._group.shape[1]
         every, loadings = {}, np.zeros((len(lambdas), groups * width))

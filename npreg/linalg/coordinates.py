@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from npreg.arrays import Array
+from npreg.linalg.matrices import block_diag
 from npreg.linalg.spaces import Block, Eigenbasis, Space
 
 #: A column repeats earlier ones if they leave less than this share of its sum of squares.
@@ -83,9 +83,9 @@ class DenseCoordinates(Coordinates):
         bases = [block.repeated(of_one[block.space]) for block in blocks]
         # Row j says which of a block's penalties have lambda j.
         owners = [np.eye(len(lambdas))[:, list(map(lambdas.index, b.lambdas))] for b in blocks]
-        transform = block_diag(*(basis.vectors for basis in bases))
+        transform = block_diag([basis.vectors for basis in bases])
         diagonals = np.hstack([owner @ basis.diagonals for owner, basis in zip(owners, bases)])
-        root = block_diag(*(basis.root for basis in bases))
+        root = block_diag([basis.root for basis in bases])
 
         is_free = ~diagonals.any(axis=0) & ~root.any(axis=0)
         free, kept = transform[:, is_free], ~is_free

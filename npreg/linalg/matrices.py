@@ -19,15 +19,22 @@ class Matrices(NamedTuple):
 
 def matrices(is_sparse: bool) -> Matrices:
     if not is_sparse:
-        from scipy.linalg import block_diag
-
-        return Matrices(np.asarray, np.eye, np.kron, np.hstack, lambda parts: block_diag(*parts))
+        return Matrices(np.asarray, np.eye, np.kron, np.hstack, block_diag)
     from scipy import sparse
 
     makers = sparse.identity, partial(sparse.kron, format="csr"), sparse.hstack, sparse.block_diag
     return Matrices(
         sparse.csr_array, *(lambda *a, make=make: sparse.csr_array(make(*a)) for make in makers)
     )
+
+
+def block_diag(parts: list[Array]) -> Array:
+    """scipy's takes as long as a small solve."""
+    ends = np.cumsum([part.shape for part in parts], axis=0).tolist()
+    whole = np.zeros(ends[-1])
+    for part, (row, column) in zip(parts, ends):
+        whole[row - part.shape[0] : row, column - part.shape[1] : column] = part
+    return whole
 
 
 def dense(matrix: Any) -> Array:

@@ -120,7 +120,7 @@ def test_whatever_needs_the_rows_says_so(terms, options, tmp_path):
         *("resid", "resid_pearson", "resid_deviance", "resid_working", "resid_loo"),
         *("predict", "get_prediction", "partial_values", "predict_term", "partial_residuals"),
         *("bias_variance", "smoother_matrix", "smoother_operator", "get_influence"),
-        *("plot", "plot_diagnostics", "plot_weights", "grid", "basis"),
+        *("plot", "plot_diagnostics", "plot_weights", "grid", "basis", "forecast"),
     }
     with pytest.raises(ValueError, match="data=False"):
         npreg.anova(fit("x", DATA), loaded)

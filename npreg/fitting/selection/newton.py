@@ -17,8 +17,9 @@ _STEP = 0.01
 _FLAT, _FLAT_ENOUGH = 1e-6, 0.05
 
 #: Towards an infinite parameter the loss decays like an exponential, where Newton's steps stay at
-#: 1. A step this near to 1, on a slope this gentle, is taken for that, and lengthened.
-_DECAY = 0.03
+#: 1. A step this near to 1, on a slope this gentle, is taken for that, and lengthened. A search that
+#: will stop short of the minimum must see it sooner.
+_DECAY, _HASTY_DECAY = 0.03, 0.3
 
 
 def loss_noise(loss: float) -> float:
@@ -43,11 +44,13 @@ def differences(losses: Array) -> Slopes:
     return Slopes((up - down)[:size] / (2 * _STEP), hessian)
 
 
-def newton_step(slopes: Slopes, longest: float) -> Array:
+def newton_step(slopes: Slopes, longest: float, is_hasty: bool = False) -> Array:
     """Downhill even where the loss is concave, since eigenvalues count by their size."""
     gradient, (values, vectors) = slopes.gradient, np.linalg.eigh(slopes.hessian)
     step = -vectors @ (gradient @ vectors / np.maximum(np.abs(values), 1e-8))
     decays = (np.abs(np.abs(step) - 1) < _DECAY) & (np.abs(gradient) < _DECAY)
+    if is_hasty:
+        decays |= (np.abs(step - 1) < _HASTY_DECAY) & (np.abs(gradient) < _HASTY_DECAY)
     step[decays] = np.sign(step[decays]) * longest
     return step / max(1.0, np.abs(step).max() / longest)
 
@@ -77,7 +80,7 @@ def descend(
         moving &= np.abs(gradient) + np.abs(hessian.diagonal()) >= _FLAT
         step, noise = np.zeros(len(point)), loss_noise(loss)
         own = Slopes(gradient[moving], hessian[moving][:, moving])
-        step[moving] = newton_step(own, _LONGEST_STEP)
+        step[moving] = newton_step(own, _LONGEST_STEP, slack > 0)
         for halvings in range(_MOST_HALVINGS):
             trial = np.where(moving, np.clip(point + step / 2**halvings, low, high), point)
             if (trial_loss := loss_at(trial)) < loss + noise:

@@ -223,7 +223,7 @@ class Search:
         )
 
     def _meet_dfs(self, point: Array) -> Array:
-        for _ in range(_MOST_CYCLES if len(self._dfs) > 1 else 1):
+        for _ in range(_MOST_CYCLES if len(self._dfs) > 1 else len(self._dfs)):
             before = point
             for curve, df in self._dfs.items():
                 point = self._meet_df(point, curve, df)
