@@ -87,7 +87,7 @@ class DenseCoordinates(Coordinates):
         diagonals = np.hstack([owner @ basis.diagonals for owner, basis in zip(owners, bases)])
         root = block_diag([basis.root for basis in bases])
 
-        is_free = ~diagonals.any(axis=0) & ~root.any(axis=0)
+        is_free: Any = ~diagonals.any(axis=0) & ~root.any(axis=0)
         free, kept = transform[:, is_free], ~is_free
         free_gram = free.T @ gram @ free
         varies = free_gram.diagonal() > VANISHED * (free**2).T @ gram.diagonal()

@@ -17,8 +17,8 @@ _STEP = 0.01
 _FLAT, _FLAT_ENOUGH = 1e-6, 0.05
 
 #: Towards an infinite parameter the loss decays like an exponential, where Newton's steps stay at
-#: 1. A step this near to 1, on a slope this gentle, is taken for that, and lengthened. A search that
-#: will stop short of the minimum must see it sooner.
+#: 1. A step this near to 1, on a slope this gentle, is taken for that, and lengthened. A search
+#: that will stop short of the minimum must see it sooner.
 _DECAY, _HASTY_DECAY = 0.03, 0.3
 
 
