@@ -12,7 +12,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.fitting.backfitting.additive import Additive
-from npreg.fitting.design_effects import next_scales
+from npreg.fitting.design_effects import at_design_effects
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.levelwise import Levelwise, is_levelwise
 from npreg.fitting.lone_local import LoneLocal
@@ -30,7 +30,7 @@ from npreg.likelihoods.likelihood import Information
 from npreg.terms.levels import local_term
 from npreg.terms.options import SplineOptions
 
-_GROWTH_ROUNDS, _SCALE_ROUNDS, _FREE_ROUNDS = 12, 8, 3
+_GROWTH_ROUNDS = 12
 
 #: One model is clearly better than another if -2 log L is lower by this: a Bayes factor of 150.
 _CLEARLY_BETTER = 10.0
@@ -71,9 +71,11 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     for problem in problems:
         _check(problem)
     is_selecting = any(t.options.is_selected for problem in problems for t in problem.smooths)
+    if is_selecting and problems[0].dependence is not None and problems[0].validation is None:
+        return at_design_effects(problems, _grow_series)
     copies = without_copies(problems) if is_selecting else None
     if copies is None:
-        return _at_design_effects(problems)
+        return _grow_series(problems)
     rows, times = copies
     chosen = _grow([replace(problem, rows=rows) for problem in problems])[0]
     final = _grow([_for_copies(problem, fit, times) for problem, fit in zip(problems, chosen)])[0]
@@ -87,22 +89,6 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
         )
         for p, fit, last in zip(problems, chosen, final)
     ]
-
-
-def _at_design_effects(problems: Sequence[Problem]) -> list[Fit]:
-    """Under dependent errors, the smoothing and the noise that it meets depend on each other. They
-    are found in turn, from the fit for independent rows, so that no sharp feature is passed by."""
-    fits = _grow_series(problems)
-    for done in range(_SCALE_ROUNDS if problems[0].validation is None else 0):
-        # Later on the scales only rise, so that they cannot swing between two fits.
-        scales = [next_scales(fit, may_fall=done < _FREE_ROUNDS) for fit in fits]
-        if not any(scales):
-            break
-        parts = zip(problems, fits, scales)
-        fits = _grow_series(
-            [replace(p, noise_scales=s or f.held.noise_scales) for p, f, s in parts]
-        )
-    return fits
 
 
 def _for_copies(problem: Problem, chosen: Fit, times: int) -> Problem:

@@ -76,7 +76,10 @@ def adaptation(statistics: Statistics) -> Adaptation | None:
         curves = (s for t in statistics.problem.splines if t.is_learned for s in t.settings())
         scales, scale = statistics.problem.noise_scales, statistics.noises[0].scale
         factors = {
-            setting.curve: scales.get(setting.term, scale) * setting.held * ADAPTATION_DF / max(edf, 1)
+            setting.curve: scales.get(setting.term, scale)
+            * setting.held
+            * ADAPTATION_DF
+            / max(edf, 1)
             for setting in curves
             if setting.held and (edf := 1 + block.curves[setting.curve].edf) < _NEGLIGIBLE
         }

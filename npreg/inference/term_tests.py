@@ -93,13 +93,17 @@ def _wood_test(statistics: Statistics, label: str) -> Test:
         return Test(rank, np.inf, 0.0)
     z = (curve @ directions)[::-1][:available] / np.sqrt(variances[::-1][:available])
     rank = float(np.clip(rank, 1, np.inf if is_cut_short else available))
+    chosen = 0.0
     if statistics.dependence is not None:  # half of its degrees of freedom are kept
         rank = min(rank, max(statistics.dependence.freedom // 2, 1))
+        # A lambda that was chosen from so few units costs one more, once it has bent the curve.
+        term = next(t for t in statistics.fit.written.splines if label in t.curves)
+        chosen = term.options.is_selected * float(np.clip(smoother.curves[label].edf - 1, 0, 1))
     whole, fraction, z = int(rank), rank % 1, np.pad(z, (0, int(rank) + 1))
     wald = z[:whole] @ z[:whole] + fraction * z[whole] ** 2
     cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
     # The sign of the cross term is arbitrary, so both are averaged.
-    pvalue = statistics.curve_tail(np.array([wald - cross, wald + cross]), rank).mean()
+    pvalue = statistics.curve_tail(np.array([wald - cross, wald + cross]), rank + chosen).mean()
     return Test(rank, wald / rank if statistics.is_studentised else wald, float(pvalue))
 
 

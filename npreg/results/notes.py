@@ -154,7 +154,10 @@ class Diagnosis:
             return []
         bases = map(self._basis, self._statistics.fit.written.splines)
         is_grouped = likeness is not None and self._checks.time is None  # which explains the order
-        alike = likeness and dependence_notes.likeness_note(likeness), None if is_grouped else self._serial()
+        alike = (
+            likeness and dependence_notes.likeness_note(likeness),
+            None if is_grouped else self._serial(),
+        )
         notes = [self._variance() or self._normality(), *alike, self._dispersion(), *bases]
         notes += dependence_notes.notes(self._frame, self._statistics, self._checks)
         return [note for note in [*notes, self._concurvity()] if note]

@@ -67,7 +67,10 @@ def test_ar1_errors_beside_a_random_effect_equal_nlme():
 
 def test_random_curves_are_near_mgcvs():
     """The bases differ: mgcv's is a thin plate."""
-    result, case = fit("weight ~ Diet + s(Time) + fs(Time, Chick, K=6)", DATA["chicks"]), R["curves"]
+    result, case = (
+        fit("weight ~ Diet + s(Time) + fs(Time, Chick, K=6)", DATA["chicks"]),
+        R["curves"],
+    )
     assert (result.fittedvalues - case["fitted"]).std() < 0.5 * result.scale**0.5
     assert np.abs((result.params[1:] - case["params"]) / case["bse"]).max() < 0.1
     np.testing.assert_allclose(result.bse[1:], case["bse"], rtol=0.05)

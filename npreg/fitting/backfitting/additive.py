@@ -54,7 +54,10 @@ _ROWS_A_BACKFIT = 50
 
 class Additive(RowwiseFitter):
     def __init__(
-        self, problem: Problem, splines: list[SplineTerm | RandomTerm], locals_: list[LocalTerm | LevelsTerm]
+        self,
+        problem: Problem,
+        splines: list[SplineTerm | RandomTerm],
+        locals_: list[LocalTerm | LevelsTerm],
     ) -> None:
         super().__init__(problem)
         terms: list[Any] = [*splines, *locals_]
