@@ -39,6 +39,7 @@ class Noise:
     #: By lambda, what a term's own scale adds to the prior's: lambda times the difference.
     priors: dict[str, float] = field(default_factory=dict)
     absorbed: tuple[str, ...] = ()  # the random effects whose levels lie within the clusters
+    freedom: dict[str, float] = field(default_factory=dict)  # of a local term's variance at a point
     curvature: Array | None = None  # the solver's summary of a bread other than X'WX
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def series_ends(frame: Frame, table: Table, timeline: Timeline, time: Any, group
         clocks = {table.index.name or "date": table.index}
     courses = {}
     for name, given in (clocks | used | named).items():
-        if getattr(given, "ndim", 1) == 1:
+        with suppress(TypeError, ValueError, NotImplementedError):  # a matrix, lists or float16
             column, _, rows = given_column(frame, table, given, "time", may_miss=True)
             values = pd.Index(column.iloc[rows[order]], name=name, tupleize_cols=False)
             if (course := _course(values, steps, last)) is not None:

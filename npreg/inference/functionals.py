@@ -76,6 +76,9 @@ class Functional:
     @cached_property
     def _freedom(self) -> Array | None:
         """Of each point, if they differ."""
+        windows = self.statistics.noises[0].freedom
+        if dfs := [df for label, df in windows.items() if self.query.concerns(label)]:
+            return np.full(self.query.count, min(dfs))
         satterthwaite, block = self.statistics.satterthwaite, self.statistics.smoother.block
         if satterthwaite is None or block is None:
             return None

@@ -29,6 +29,10 @@ _POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 #: Less than this of a row's variance is none; and so is this, in the eigenvalues of a correlation.
 _LEAST_LEFT, _ROUNDING = 1e-6, 1e-9
 
+#: A window of clusters whose leverage is h estimates its variance on about this over h degrees of
+#: freedom: (sum of l**2)**2 / sum of l**4, times the peak of l, for the usual kernels l.
+_WINDOW = 1.5
+
 
 def noises(statistics: Statistics) -> tuple[Noise, ...]:
     """One; or for two-way clusters three, by `Dependence.clusterings`."""
@@ -50,8 +54,11 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
         # A curve rests on fewer clusters at any one place than a coefficient does, so it needs what
         # HC3 does for rows.
         block, terms = spline_view(statistics.fit)
-        leverages = (Leverages(block, term, way) for term in terms for way in dependence.ways)
+        leverages = [Leverages(block, term, way) for term in terms for way in dependence.ways]
         errors = left_out_errors(errors, leverages)
+        for term in problem.locals:
+            lost = max(1 - own.kept.mean() for own in leverages if own.term.label == term.label)
+            noise.freedom[term.label] = min(_WINDOW / max(lost, _ROUNDING), dependence.freedom)
     priors = {
         setting.name: (problem.noise_scales[term.label] - scale) * (setting.held or 0.0)
         for term in problem.splines

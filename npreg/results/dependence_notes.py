@@ -26,7 +26,8 @@ def facts(statistics: Statistics) -> list[tuple[str, str]]:
     if dependence.timeline is not None:
         found = [("HAC lags:", f"{dependence.ways[0].lags} along {dependence.name}")]
     if statistics.scale > 0 and (scales := sorted(statistics.problem.noise_scales.values())):
-        ends = dict.fromkeys(f"{scales[end] / statistics.scale:.2f}" for end in (0, -1))
+        effects = np.array([scales[0], scales[-1]]) / statistics.scale
+        ends = dict.fromkeys(f"{effect:.{'0f' if effect > 10 else '2g'}}" for effect in effects)
         found.append(("Design effect on smooths:", " to ".join(ends)))
     return found
 

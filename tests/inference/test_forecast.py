@@ -167,3 +167,9 @@ def test_it_needs_the_rows_and_warns_of_a_spline(tmp_path):
     result.save(tmp_path / "fit", data=False)
     with pytest.raises(ValueError, match="data=False"):
         npreg.load(tmp_path / "fit").forecast(2)
+
+
+def test_a_column_that_has_no_course_does_not_stop_the_fit():
+    data = DATA.assign(x=DATA.x.astype("float16"), items=[[0] * (t % 3) for t in DATA.t])
+    with pytest.raises(ValueError, match="future values of x, items"):
+        fit("t + x + items.map(len)", data, ar1=True).forecast(1)

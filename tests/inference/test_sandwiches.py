@@ -472,3 +472,57 @@ def test_a_level_in_one_cluster_has_no_test():
     result = fit("g + lo(x, by=g, span=0.6)", data, **clustered())
     assert result.terms["pvalue"].isna().tolist() == [True, False, False]
     assert "Some levels of g" in str(result.summary()) or "uneven" in str(result.summary())
+
+
+AWKWARD = {
+    "two clusters": ("s(x) + lo(z)", DATA.assign(id=DATA.id % 2), {}),
+    "six rows": ("s(x)", DATA[:6].assign(id=[0, 0, 1, 1, 2, 2]), {}),
+    "eight rows, local": ("lo(x)", DATA[:8].assign(id=np.arange(8) // 2), {}),
+    "four values": ("s(x) + kern(z)", DATA.assign(x=DATA.t % 4, z=DATA.t % 5), {}),
+    "two values": ("lo(x)", DATA.assign(x=DATA.t % 2), {}),
+    "mostly one value": ("lo(x)", DATA.assign(x=DATA.x.where(DATA.t % 5 == 0, 0.5)), {}),
+    "copied rows": ("s(x)", pd.concat([DATA[:80]] * 3).assign(t=range(N)), {}),
+    "far origins": ("s(x) + lo(z)", DATA.assign(x=DATA.x + 1.7e9, y=DATA.y + 1e9), {}),
+    "extreme lambdas": ("s(x, lam=1e20) + s(z, K=6, lam=0)", DATA, {}),
+    "no penalty on empty intervals": ("s(x, K=60, lam=0)", DATA[:70], {}),
+    "surface": ("te(x, z) + s(w, df=3)", DATA, {}),
+    "periodic and varying": ("s(x, period=1) + s(z, by=w)", DATA, {}),
+    "a grid of lambdas": ("s(x, log_lam=np.arange(-8, 3)) + s(z, select='reml')", DATA, {}),
+    "aicc": ("s(x, select='aicc') + lo(z, grid=[0.3, 0.6])", DATA, {}),
+    "validation": ("s(x)", DATA, {"validation": sample(50, 1)}),
+    "variance": ("lo(x)", DATA, {"variance": "s(z)"}),
+    "random effects": ("s(x) + re(id)", DATA, {}),
+    "aliased": ("s(x) + z + I(2 * z)", DATA, {}),
+    "binary": ("event ~ s(x) + s(z)", DATA, {"family": "binomial", "link": "probit"}),
+    "tweedie": ("count ~ s(x) + g", DATA, {"family": "tweedie"}),
+    "perfect and local": ("lo(x)", DATA.assign(y=2 * DATA.x), {}),
+}
+
+
+@pytest.mark.parametrize("options", [clustered(), hac(2, time="t")], ids=["cluster", "HAC"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_input_gives_bands_near_those_of_hc3(name, options):
+    terms, data, more = AWKWARD[name]
+    with quietly():
+        result, plain = (fit(terms, data, **more, **o) for o in (options, {"cov_type": "HC3"}))
+        table, expected = (f.get_prediction().summary_frame() for f in (result, plain))
+        assert "Covariance Type" in str(result.summary())
+    assert np.isfinite(table.iloc[:, :4].to_numpy()).all()
+    errors = table["mean_se"].median(), expected["mean_se"].median()
+    assert max(errors) < 1e-9 or 0.2 < errors[0] / errors[1] < 4
+
+
+def test_later_changes_to_the_labels_do_not_reach_the_fit():
+    data, labels = DATA.copy(), DATA.year.to_numpy().copy()
+    result = fit("s(x)", data, **clustered(["id", labels]))
+    data["id"], labels[:] = 0, 0
+    assert_close(answers(result), answers(fit("s(x)", DATA, **clustered(["id", "year"]))))
+
+
+def test_a_window_of_few_clusters_has_a_wider_band():
+    def critical(data):
+        table = fit("lo(x, span=0.3)", data, **clustered()).get_prediction(NEW).summary_frame()
+        return ((table["mean_ci_upper"] - table["mean"]) / table["mean_se"]).mean()
+
+    assert critical(DATA) == pytest.approx(stats.t.ppf(0.975, 29), rel=0.02)
+    assert critical(DATA.assign(id=DATA.x.rank() // 8)) > stats.t.ppf(0.975, 12)
