@@ -46,6 +46,9 @@ _CONVERGED_IN_TURN = 1e-4
 #: Theta stays once a step would lower -2 log L by less than this: 3e-4 of a standard error.
 _THETA_SETTLED = 1e-7
 
+#: After a step shorter than this, it is near enough to choose the smoothing by.
+_THETA_NEAR = 0.3
+
 #: The longest step in theta. It is halved when the steps turn round, and grows while they do not.
 _THETA_STEP = 2.0
 
@@ -120,6 +123,12 @@ class Pirls:
                 Choice(guess) if guess and all(name in guess for name in names) else None
             )
         self._is_guessed = all(self._choices) and not len(self._likelihood.theta)
+        # A dispersion that holds a pilot's misfit would flatten the curves again, so their guessed
+        # lambdas wait for it to fall.
+        is_dispersion = self._likelihood.family is not None and problem.known_scale is not None
+        self._waiting = (
+            guesses[0] if guesses and is_dispersion and len(self._likelihood.theta) else {}
+        )
         self._position = _Position([0.0] * len(fitters), 1.0)
         self._is_near, self._information = self._likelihood.is_quadratic, Information.STABLE
         self._acceleration = Anderson()
@@ -152,7 +161,10 @@ class Pirls:
                 most = _MOST_CHOICES if is_cheap else _MOST_COSTLY_CHOICES
                 # Weights that are slow to settle must not put off the global search for good.
                 is_due = is_global or (iteration == most - 1 and not was_near)
-                if is_due or (iteration < most and not is_settled):
+                if self._waiting:
+                    known = self._choices[k] or fitter.choose(reduced[k], criterion, None)
+                    self._choices[k] = Choice(known.values | self._waiting)
+                elif is_due or (iteration < most and not is_settled):
                     if criterion.slack and not is_due:  # the working problem is still on the move
                         criterion = replace(criterion, slack=max(criterion.slack, min(change, 1)))
                     choice = fitter.choose(reduced[k], criterion, self._choices[k], is_due)
@@ -160,11 +172,15 @@ class Pirls:
                         choice = dampers[k].damped(self._choices[k], choice)
                     self._choices[k] = choice
                 smoothers[k] = fitter.smoother(reduced[k], self._choices[k], smoothers[k])
-            theta_moved = self._update_theta(sums)
+            is_exact = self._likelihood.is_canonical or not is_global
+            theta_moved = self._update_theta(sums) if is_exact else len(sums) > 1
+            if self._waiting and len(sums) > 1:
+                is_falling = theta_moved and np.abs(self._theta_move).max() > _THETA_NEAR
+                self._waiting, theta_moved = self._waiting if is_falling else {}, True
             if self._likelihood.is_quadratic and not theta_moved:
                 return self._outcomes(sums[0], smoothers, True)
             change, allowance = self._measure(sums[0], reduced, smoothers)
-            converged = was_near and not theta_moved and change < tolerance
+            converged = was_near and is_exact and not theta_moved and change < tolerance
             is_settled = is_settled or (self._is_guessed and was_near and change < _SLIGHT**2)
             self._is_near = self._is_near or change < _NEAR * observations
             if is_pilot and self._is_near and not self._likelihood.is_quadratic:
@@ -180,12 +196,15 @@ class Pirls:
             was_near = self._is_near
             if converged or iteration == _MOST_ITERATIONS - 1:
                 self._information = Information.EXPECTED
+            elif is_global and not self._likelihood.is_canonical:
+                # Newton's quadratic promises gains, far away, that the deviance does not have.
+                self._information = Information.STABLE
             elif self._is_near and fitters[0].is_penalised:
                 self._information = Information.OBSERVED
             target = self._target(sums[0], reduced, smoothers)
-            sums = self._advance(
-                target, sums[0].deviance, np.inf if theta_moved and self._is_near else allowance
-            )
+            if theta_moved and self._is_near:  # the deviance is then another function
+                allowance = max(allowance, self._loose_allowance(sums[0]))
+            sums = self._advance(target, sums[0].deviance, allowance)
             if converged:
                 break
         reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
@@ -278,8 +297,7 @@ class Pirls:
         if self._likelihood.is_quadratic or (self._position.start_share and len(reduced) > 1):
             return np.inf, np.inf
         if self._position.start_share:
-            usual = self._rows.survey.observations * self._scale(sums, 0)
-            return np.inf, _FIRST_RISE * max(sums.deviance, usual)
+            return np.inf, self._loose_allowance(sums)
         steps = [
             fitter.step(*parts)
             for fitter, *parts in zip(self._fitters, reduced, smoothers, self._position.values)
@@ -289,6 +307,11 @@ class Pirls:
         )
         # With several predictors no one deviance must fall, and the likelihood bounds the steps.
         return change, steps[0].allowance + steps[0].rounding if len(steps) == 1 else np.inf
+
+    def _loose_allowance(self, sums: _Sums) -> float:
+        return _FIRST_RISE * max(
+            sums.deviance, self._rows.survey.observations * self._scale(sums, 0)
+        )
 
     def _target(self, sums: _Sums, reduced: list[Any], smoothers: list[Any]) -> _Position:
         values = [smoother.position for smoother in smoothers]
@@ -323,7 +346,8 @@ class Pirls:
             target, allowance = self._position.halfway(target), allowance / 2
         raise ValueError(
             f"the fit leaves the range of the {self._likelihood.name} family under the "
-            f"{self._likelihood.link_name} link; try another link, such as the log"
+            f"{self._likelihood.link_name} link; try "
+            + ("a stiffer fit" if self._likelihood.link_name == "log" else "the log link")
         )
 
     def _stencil(self) -> list[Likelihood]:

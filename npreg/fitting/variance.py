@@ -37,6 +37,7 @@ def estimate_with_variance(mean: Problem, variance: Problem) -> tuple[Fit, Fit, 
     )
     rows = mean.rows.replaced(columns=variance.rows.whole.columns | whole.columns)
     first, second = (replace(part, rows=rows, likelihood=joint) for part in (mean, variance))
+    first = replace(first, pilot=plain.held.smooths)
     location, spread = estimate_jointly([first, replace(second, predictor=1)])
     # Each row's estimate of its variance, over the fitted one. Without AR(1) errors, the last
     # working response is eta + that - 1.

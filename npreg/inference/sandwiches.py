@@ -97,8 +97,7 @@ def _observed_information(statistics: Statistics) -> Array | None:
     expected one, since too few rows bear on its rough directions to observe theirs."""
     likelihood, block = statistics.likelihood, statistics.smoother.block
     family: Any = likelihood.family
-    is_canonical = family is None or likelihood.link_name == likelihood.canonical_link.lower()  # type: ignore[attr-defined]
-    if is_canonical or statistics.problem.smooths or block is None:
+    if likelihood.is_canonical or statistics.problem.smooths or block is None:
         return None
 
     def summarise(chunk: Chunk) -> Array:

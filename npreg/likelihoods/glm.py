@@ -90,6 +90,10 @@ class GLM(Likelihood):
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return self.family.resid_dev(y, mean) ** 2
 
+    @property
+    def is_canonical(self) -> bool:
+        return type(self.family.link).__name__ == self.canonical_link
+
     def start(self, chunk: Chunk, mean: float) -> list[Array]:
         """Halfway to the mean, which is inside the range unless every response is at its end."""
         return [self.link((chunk.y + (mean or 1e-3)) / 2)]
@@ -103,10 +107,10 @@ class GLM(Likelihood):
     def linearise(
         self, chunk: Chunk, etas: list[Array], information: Information, leverage: Any = 0.0
     ) -> Linearised:
-        (eta,), slopes, link = etas, None, type(self.family.link).__name__
+        (eta,), slopes = etas, None
         with np.errstate(all="ignore"):
             score, weights, mean = self._score(chunk, eta)
-            if information is Information.OBSERVED and link == self.canonical_link:
+            if information is Information.OBSERVED and self.is_canonical:
                 slopes = weights * self.variance_slope(mean)
             elif information is Information.OBSERVED:
                 step = self._step(eta)

@@ -70,6 +70,11 @@ class Likelihood(ABC):
         return {}
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the observed information is the expected one."""
+        return True
+
+    @property
     def theta(self) -> Array:
         """Those that are being estimated, on a scale where a step of 1 is large but sane."""
         return np.empty(0)

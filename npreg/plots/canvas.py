@@ -56,6 +56,9 @@ def numbers(values: pd.Series) -> Array:
 def scale(axis: Any, data: pd.Series) -> Callable[[Array], Array]:
     """Ready the axis for a column, and return the way from its `numbers` to places on it."""
     if data.dtype.kind != "M":
+        formatter = axis.get_major_formatter()
+        if hasattr(formatter, "set_useOffset"):  # years would read -1.0 + 1.95e3
+            formatter.set_useOffset(False)
         return np.asarray
     if getattr(axis, "freq", None) is not None:
         return _period_scale(axis, data)

@@ -81,6 +81,12 @@ class LabelledFit:
         return None if self.source is None else self._diagnosis.likeness(self.source)
 
     @cached_property
+    def fitted_range(self) -> tuple[float, float] | None:
+        if not self.frame.has_rows:
+            return None
+        return float(self.statistics.mean.min()), float(self.statistics.mean.max())
+
+    @cached_property
     def time_name(self) -> str:
         timeline = self.statistics.rows.whole.timeline
         return "" if timeline is None else timeline.name

@@ -26,7 +26,7 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
             f"{statistics.problem.locals[0].label} is a local term, which predicts from the rows "
             "themselves, so it cannot be saved with data=False"
         )
-    content = fits.to_plain(fit.frame, statistics.fit, fit.traces, data) | {
+    content: dict[str, Any] = fits.to_plain(fit.frame, statistics.fit, fit.traces, data) | {
         "cov_type": statistics.cov_type,
         "variance_model": fit.variance and to_content(fit.variance, data),
         "reference": fit.reference,
@@ -50,6 +50,8 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
             for noise in statistics.noises
         ]
         content["findings"] = {name: getattr(fit, name) for name in fit.KEPT}
+        if fit.variance:
+            content["variance_model"]["findings"]["fitted_range"] = fit.variance.fitted_range
     return content
 
 

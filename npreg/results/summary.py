@@ -86,9 +86,7 @@ def _facts(results: SmoothResults) -> list[list[str]]:
         ("Adj. R-squared:", f"{results.rsquared_adj:.3f}")
         if is_plain
         else ("Deviance:", _number(results.deviance)),
-        ("Residual sd:", _number(math.sqrt(results.scale)))
-        if is_plain
-        else ("Scale:", _number(results.scale)),
+        ("Residual sd:", _residual_sd(results)) if is_plain else ("Scale:", _number(results.scale)),
         ("Log-Likelihood:", _number(results.llf)),
         ("AIC:", _number(results.aic)),
         ("BIC:", _number(results.bic)),
@@ -118,6 +116,13 @@ def _facts(results: SmoothResults) -> list[list[str]]:
         left.append(("Robust re-fits:", str(passes)))
         right.append(("Rows of weight 0:", str(int((results.robustness_weights == 0).sum()))))
     return [[*a, *b] for a, b in zip_longest(left, right, fillvalue=("", ""))]
+
+
+def _residual_sd(results: SmoothResults) -> str:
+    if (variance := results.labelled_fit.variance) is None or variance.fitted_range is None:
+        return _number(math.sqrt(results.scale))
+    ends = np.array(variance.fitted_range) * results.scale / results.labelled_fit.reference
+    return " to ".join(_number(math.sqrt(end), 3) for end in ends)
 
 
 def _method(results: SmoothResults, term: Smooth[Any]) -> str:

@@ -46,6 +46,7 @@ def s(
     K : int, optional
         The number of basis functions. By default it grows until it no longer limits the fit.
     degree : {1, 2, 3}
+        Of the textbook smoother, as are the defaults shown for `p` and `knots`.
         1 is piecewise linear, with a finite-difference penalty. 2 and 3 are B-splines with the
         exact integral (O'Sullivan 1986).
     p : int
@@ -98,7 +99,8 @@ def te(
 ) -> SplineOptions:
     """A tensor product of spline bases, with one smoothing parameter a margin (Wood 2006).
 
-    The fit does not depend on the units of any predictor.
+    The fit does not depend on the units of any predictor. With none of the options that `s` lists
+    as textbook ones, the knots are quantiles, and as many as the rows can fill.
 
     Parameters
     ----------

@@ -160,3 +160,41 @@ def test_an_automatic_variance_finds_the_quiet_start_of_the_crash():
     result = fit("accel ~ s(times)", data, variance="s(times)")
     band = result.get_prediction({"times": [10]}).conf_int(obs=True).iloc[0]
     assert band.upper - band.lower < 2 * np.ptp(data.accel[data.times < 13])
+
+
+@pytest.mark.parametrize("row", [0, -2, -1])
+def test_one_row_at_an_end_does_not_loosen_the_penalty(row):
+    x = np.linspace(0, 1, 200)
+    y = np.sin(6 * x) + 0.3 * np.random.default_rng(0).normal(size=200)
+    y[row] += 5
+    assert abs(fit("s(x)", {"x": x, "y": y}).fittedvalues.iloc[row] - np.sin(6 * x[row])) < 1.5
+
+
+def test_a_negative_binomial_does_not_take_cycles_for_dispersion():
+    x, random = np.linspace(0, 1, 200), np.random.default_rng(0)
+    truth = 3 + np.sin(12 * np.pi * x)
+    y = random.poisson(np.exp(truth) * random.gamma(10, 0.1, 200))
+    result = fit("s(x)", {"x": x, "y": y}, family="negative_binomial")
+    assert (np.log(result.fittedvalues) - truth).std() < 0.2
+    assert result.family_params["alpha"] == pytest.approx(0.1, rel=0.4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_gamma_fit_of_a_very_skewed_response_converges(seed):
+    random = np.random.default_rng(seed)
+    x = random.random(80)
+    y = np.exp(3 - 4 * x + 3 * random.normal(size=80))
+    result = fit("s(x)", {"x": x, "y": y}, family="gamma", link="log")
+    assert result.converged and result.fittedvalues.max() < 2 * y.max()
+    assert (y / result.fittedvalues).mean() == pytest.approx(1, abs=1e-3)  # the intercept's score
+
+
+def test_a_variance_model_does_not_explain_away_the_far_rows():
+    random = np.random.default_rng(0)
+    x = np.exp(random.uniform(-4, 11, 40))
+    y = 0.7 * np.log(x) + random.normal(0, 0.5, 40)
+    result = fit("s(x)", {"x": x, "y": y}, variance="s(x)")
+    assert result.resid.abs().max() < 2.5
+    low, high = np.sqrt(result.variance_model.fittedvalues.agg(["min", "max"]) * result.scale)
+    shown = str(result.summary()).partition("Residual sd:")[2].split()
+    assert float(shown[2]) / float(shown[0]) == pytest.approx(high / low, rel=0.02)

@@ -10,7 +10,7 @@ from npreg.data.chunk import Chunk
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.cells import Cells
-from npreg.fitting.selection.local_noise import local_noise
+from npreg.fitting.selection.local_noise import local_noise, strays
 from npreg.rounding import rounding
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.query import Query
@@ -75,7 +75,9 @@ def cell_means(
     sizes, typical = sizes[sizes > 2], weights.mean()
     curves, x = np.repeat(np.arange(len(sizes)), sizes), moments / weights / length
     y, weights = scores / weights / unit, weights / typical
-    least = (problem.known_scale or 0.0) / (unit**2 * typical)
+    # A dispersion that was estimated beside a rough guess at the curve is no floor.
+    is_known = problem.likelihood.family is None or not len(problem.likelihood.theta)
+    least = is_known * (problem.known_scale or 0.0) / (unit**2 * typical)
     effective, variances = local_noise(curves, x, y, weights)
     if rest:
         scatter = max(rest[0].sum() / (unit**2 * typical) - weights @ y**2, 0.0)
@@ -84,6 +86,7 @@ def cell_means(
         return CellMeans(curves, x, y, weights, 0 * x, noise, least, typical, scatter, df)
     variances = np.maximum(variances, least * effective / weights)
     precisions, logs = effective / variances, np.log(variances)
+    precisions[strays(curves, x, y, 1 / precisions)] *= _NO_WEIGHT**0.5
     noise = 1 / precisions.mean()
     return CellMeans(
         curves,

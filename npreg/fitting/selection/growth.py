@@ -128,6 +128,9 @@ class Growth:
             label: Shape.first(self._splines[label].options, *self._values[label])
             for label in curves
         }
+        for term in (term for term in problem.pilot if term.label in curves):
+            (knots,), (stiffness,) = term.options.knots, term.options.stiffness
+            self._shapes[term.label] = Shape(knots, stiffness, float(np.median(term.options.lam)))
         self._noise, self._is_growing = math.inf, bool(self._open)
         self._random = RandomSizes(problem)
         self._is_provisional = False

@@ -17,6 +17,28 @@ _POWERS = np.array([1, 0.5, 0])
 #: No stretch counts as quieter than this share of the mean size, or it would decide everything.
 _QUIETEST = 1e-3
 
+#: So many points at each end are judged by the line through so many of the next, and are strays
+#: beyond this many standard errors.
+_OUTERMOST, _NEXT, _STRAY = 2, 6, 3.5
+
+
+def strays(curves: Array, x: Array, y: Array, variances: Array) -> Array:
+    """The points at the ends of a curve that nothing beside them leads up to. With no neighbours on
+    one side to contradict it, such a point alone could make the penalty give way."""
+    sizes = np.bincount(curves)
+    lasts, is_long = np.cumsum(sizes) - 1, sizes >= 2 * (_OUTERMOST + _NEXT)
+    steps = np.arange(_OUTERMOST + _NEXT)
+    ends = np.vstack([(lasts - sizes + 1)[is_long, None] + steps, lasts[is_long, None] - steps])
+    places, values = (v[ends] - v[ends[:, _OUTERMOST:]].mean(axis=1)[:, None] for v in (x, y))
+    inner = np.s_[:, _OUTERMOST:]
+    squares = (places[inner] ** 2).sum(axis=1, keepdims=True)
+    errors = values - places * (places * values)[inner].sum(axis=1, keepdims=True) / squares
+    # A curve that bends there misses that line too, and is allowed as much.
+    misfit = (errors[inner] ** 2).sum(axis=1) / (_NEXT - 2)
+    noise = np.maximum(misfit, variances[ends][inner].mean(axis=1))[:, None]
+    spreads = np.maximum(noise, variances[ends]) + noise * (1 / _NEXT + places**2 / squares)
+    return ends[:, :_OUTERMOST][(errors**2 > _STRAY**2 * spreads)[:, :_OUTERMOST]]
+
 
 def local_noise(curves: Array, x: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     """Effective weights, of mean 1, and the variance of each y at weight 1.
