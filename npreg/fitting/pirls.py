@@ -17,10 +17,11 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
-from npreg.fitting.acceleration import Anderson, Damper
+from npreg.fitting.acceleration import Anderson
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.newton import differences, newton_step, stencil
+from npreg.fitting.selection.schedule import Schedule
 from npreg.fitting.selection.search import Choice
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.likelihood import Information, Likelihood
@@ -32,10 +33,6 @@ Predictors: TypeAlias = Callable[[Chunk], list[Array]]
 
 _MOST_ITERATIONS, _MOST_HALVINGS = 150, 60
 
-#: A choice that still moves after this many iterations is cycling, and is held. A search that needs
-#: the rows gets fewer, since it is costly, and its criterion is not smooth in the weights.
-_MOST_CHOICES, _MOST_COSTLY_CHOICES = 100, 8
-
 #: Mean squared moves of the fit, in units of one observation's noise: near enough for Newton's
 #: weights to be safe, and converged. Few rows count as 100 more.
 _NEAR, _CONVERGED, _FEW_ROWS = 0.02, 1e-11, 100
@@ -43,8 +40,8 @@ _NEAR, _CONVERGED, _FEW_ROWS = 0.02, 1e-11, 100
 #: Several linear predictors converge only linearly, and stop at steps of 0.01 standard errors.
 _CONVERGED_IN_TURN = 1e-4
 
-#: Theta stays once a step would lower -2 log L by less than this: 3e-4 of a standard error.
-_THETA_SETTLED = 1e-7
+#: Theta stays once a step would lower -2 log L by less than this: 1e-4 of a standard error.
+_THETA_SETTLED = 2e-8
 
 #: After a step shorter than this, it is near enough to choose the smoothing by.
 _THETA_NEAR = 0.3
@@ -58,9 +55,6 @@ _FIRST_RISE = 20.0
 #: From a good guess, a search may leave this much of -2 log L: a sixth of a standard error. The
 #: lambdas stay once the fit moves by this many standard errors, and Newton's method ends the rest.
 _SLIGHT = 0.03
-
-#: Lambdas that swing to and fro are damped from this iteration on.
-_UNDAMPED = 6
 
 #: The deviance may rise by this share, which is its rounding.
 _DEVIANCE_NOISE = 1e-9
@@ -116,23 +110,16 @@ class Pirls:
         self._rows, self._likelihood = problem.rows, problem.likelihood
         self._start = start or partial(self._likelihood.start, mean=self._rows.survey.mean)
         self._criteria = [Criterion.of(fitter.problem) for fitter in fitters]
-        self._choices: list[Any] = [None] * len(fitters)
-        for k, (fitter, guess) in enumerate(zip(fitters, guesses)):
-            names = (name for term in fitter.problem.smooths for name in term.parameter_labels())
-            self._choices[k] = (
-                Choice(guess) if guess and all(name in guess for name in names) else None
-            )
+        self._schedules = list(map(Schedule, fitters, guesses or [{}] * len(fitters)))
         self._is_guessed = all(self._choices) and not len(self._likelihood.theta)
-        # A dispersion that holds a pilot's misfit would flatten the curves again, so their guessed
-        # lambdas wait for it to fall.
-        is_dispersion = self._likelihood.family is not None and problem.known_scale is not None
-        self._waiting = (
-            guesses[0] if guesses and is_dispersion and len(self._likelihood.theta) else {}
-        )
         self._position = _Position([0.0] * len(fitters), 1.0)
         self._is_near, self._information = self._likelihood.is_quadratic, Information.STABLE
         self._acceleration = Anderson()
         self._theta_limit, self._theta_move = _THETA_STEP, 0 * self._likelihood.theta
+
+    @property
+    def _choices(self) -> list[Any]:
+        return [schedule.choice for schedule in self._schedules]
 
     def run(self, is_pilot: bool = False) -> list[Outcome]:
         """A pilot fit stops as soon as it is near."""
@@ -147,41 +134,27 @@ class Pirls:
                 f"the {self._likelihood.link_name} link cannot start from this response"
             )
         smoothers: list[Any] = [None] * len(fitters)
-        tolerance = (
-            _CONVERGED * (observations + _FEW_ROWS) if len(fitters) == 1 else _CONVERGED_IN_TURN
-        )
-        tolerance = _SLIGHT**4 if self._is_guessed and len(fitters) == 1 else tolerance
-        dampers, change = [Damper() for _ in fitters], 0.0
-        is_global = was_near = has_looked_again = converged = is_settled = False
+        tolerance = _SLIGHT**4 if self._is_guessed else _CONVERGED * (observations + _FEW_ROWS)
+        tolerance, change = tolerance if len(fitters) == 1 else _CONVERGED_IN_TURN, 0.0
+        is_global = was_near = has_looked_again = converged = False
         for iteration in progress(range(_MOST_ITERATIONS), None, "iterating"):
             reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
-            for k, fitter in enumerate(fitters):
-                criterion = self._criteria[k] if k else self._adapted(sums[0], self._likelihood)
-                is_cheap = fitter.is_penalised and not criterion.needs_rows
-                most = _MOST_CHOICES if is_cheap else _MOST_COSTLY_CHOICES
-                # Weights that are slow to settle must not put off the global search for good.
-                is_due = is_global or (iteration == most - 1 and not was_near)
-                if self._waiting:
-                    known = self._choices[k] or fitter.choose(reduced[k], criterion, None)
-                    self._choices[k] = Choice(known.values | self._waiting)
-                elif is_due or (iteration < most and not is_settled):
-                    if criterion.slack and not is_due:  # the working problem is still on the move
-                        criterion = replace(criterion, slack=max(criterion.slack, min(change, 1)))
-                    choice = fitter.choose(reduced[k], criterion, self._choices[k], is_due)
-                    if is_cheap and iteration >= _UNDAMPED and not is_due:
-                        choice = dampers[k].damped(self._choices[k], choice)
-                    self._choices[k] = choice
-                smoothers[k] = fitter.smoother(reduced[k], self._choices[k], smoothers[k])
+            criteria = [self._adapted(sums[0], self._likelihood), *self._criteria[1:]]
+            for k, schedule in enumerate(self._schedules):
+                state = is_global, was_near, change
+                choice = schedule.update(iteration, reduced[k], criteria[k], *state)
+                smoothers[k] = fitters[k].smoother(reduced[k], choice, smoothers[k])
             is_exact = self._likelihood.is_canonical or not is_global
             theta_moved = self._update_theta(sums) if is_exact else len(sums) > 1
-            if self._waiting and len(sums) > 1:
+            if (first := self._schedules[0]).waiting and len(sums) > 1:
                 is_falling = theta_moved and np.abs(self._theta_move).max() > _THETA_NEAR
-                self._waiting, theta_moved = self._waiting if is_falling else {}, True
+                first.waiting, theta_moved = first.waiting if is_falling else {}, True
             if self._likelihood.is_quadratic and not theta_moved:
                 return self._outcomes(sums[0], smoothers, True)
             change, allowance = self._measure(sums[0], reduced, smoothers)
             converged = was_near and is_exact and not theta_moved and change < tolerance
-            is_settled = is_settled or (self._is_guessed and was_near and change < _SLIGHT**2)
+            for schedule in self._schedules:
+                schedule.is_settled |= self._is_guessed and was_near and change < _SLIGHT**2
             self._is_near = self._is_near or change < _NEAR * observations
             if is_pilot and self._is_near and not self._likelihood.is_quadratic:
                 return self._outcomes(sums[0], smoothers, True)
