@@ -122,6 +122,23 @@ def test_clusters_that_hold_the_levels_give_the_sandwich_of_the_marginal_model(c
     assert_close(result.cov_params(), V @ sums.T @ sums @ V, 1e-7)
 
 
+def test_a_local_term_that_is_a_line_has_that_sandwich_too():
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": "site"}}
+    data = subjects(120)
+    local, line = (fit(f"arm + {x} + re(g)", data, **options) for x in ("lo(x, span=1e3)", "x"))
+    np.testing.assert_allclose(
+        local.bse[1:3], line.bse[1:3], rtol=0.05
+    )  # its leverage adds a little
+
+
+def test_a_forecast_keeps_its_series_own_effect():
+    data = subjects(12).assign(t=lambda data: data.groupby("g").cumcount())
+    result = fit("t + re(g)", data, ar1=0.6, groups="g", time="t")
+    last = data.groupby("g").tail(1)
+    expected = result.predict(last.assign(t=last.t + 1)) + 0.6 * result.resid[last.index]
+    assert_close(result.forecast(1).predicted_mean, expected)
+
+
 def test_anova_tests_a_variance_or_the_other_terms():
     plain, small, large = (fit(t, DATA) for t in ("x", "x + re(g)", "x + arm + re(g)"))
     table = npreg.anova(plain, small, large)

@@ -239,14 +239,18 @@ class BackfitSmoother(Smoother):
     def curves(self) -> dict[str, Freedom]:
         return self._inference.curves
 
+    def _under(self, noise: Noise) -> BackfitMatrices | BackfitProxy:
+        """Only splines have the marginal sandwich, which counts random effects among the errors."""
+        return self.proxy if noise.absorbed else self._inference
+
     def variance(self, query: Query, noise: Noise) -> Array:
-        return self._inference.variance(query, noise)
+        return self._under(noise).variance(query, noise)
 
     def covariance(self, query: Query, noise: Noise) -> Array:
-        return self._inference.covariance(query, noise)
+        return self._under(noise).covariance(query, noise)
 
     def coefficient_covariance(self, combinations: Array, noise: Noise) -> Array:
-        return self._inference.coefficient_covariance(combinations, noise)
+        return self._under(noise).coefficient_covariance(combinations, noise)
 
     def matrix(self, query: Query) -> Array:
         count = self._training.count
