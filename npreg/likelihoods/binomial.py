@@ -11,6 +11,13 @@ from npreg.arrays import Array
 from npreg.data.chunk import Chunk
 from npreg.data.source import RowSource
 from npreg.likelihoods.counts import count_fractions, log_ratio_term
+from npreg.likelihoods.distributions import (
+    Continuous,
+    Distribution,
+    Successes,
+    UnevenSuccesses,
+    beta_shapes,
+)
 from npreg.likelihoods.glm import EDGE, GLM
 
 #: Log odds beyond this make no difference to a float, and their squares would overflow.
@@ -79,18 +86,10 @@ class Binomial(GLM):
         ways = gammaln(weights + 1) - gammaln(wins + 1) - gammaln(losses + 1)
         return ways + xlogy(wins, y) + xlogy(losses, 1 - y)
 
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        """Under a quasi family, those of a beta distribution of these moments. For counts it is
-        spread over the trials + 1 possible ones, which comes near to the beta-binomial."""
-        from scipy import stats
-
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
         trials = np.maximum(np.round(weights), 1)
         if not self.quasi or (self.is_binary and trials.max(initial=1) == 1):
-            return stats.binom.ppf(levels[:, None], trials, mean) / trials
-        if not self.has_fractions:
-            cells = trials + 1
-            mean = (trials * mean + 0.5) / cells
-            variance = (trials**2 * variance + 1 / 12) / cells**2
-        size = np.maximum(mean * (1 - mean) / variance - 1, EDGE)
-        found = stats.beta.ppf(levels[:, None], size * mean, size * (1 - mean))
-        return found if self.has_fractions else np.minimum(np.floor(found * cells) / trials, 1)
+            return Successes(mean, trials)
+        if self.has_fractions:
+            return Continuous("beta", *beta_shapes(mean, variance))
+        return UnevenSuccesses(mean, variance, trials)

@@ -10,6 +10,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.likelihoods.distributions import Continuous, Distribution
 from npreg.likelihoods.likelihood import Information, Likelihood, Linearised
 
 #: arctanh(rho) from -0.99 to 0.999. A rough trend with little correlation and a smooth one with
@@ -84,7 +85,5 @@ class Gaussian(Likelihood):
         correlation = self.normaliser(chunk, self.working(chunk, chunk.weights))
         return chunk.total(np.log(2 * np.pi * scale / chunk.unit_weights)) + correlation
 
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        from scipy.special import ndtri
-
-        return mean + ndtri(levels)[:, None] * np.sqrt(variance)
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
+        return Continuous("norm", loc=mean, scale=np.sqrt(variance))

@@ -14,6 +14,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.likelihoods.distributions import Continuous, Distribution
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information, Likelihood, Linearised
 
@@ -145,13 +146,11 @@ class GLM(Likelihood):
         """The log density of each y when it is its own mean."""
         return self.family.loglike_obs(y, y, weights, scale)
 
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        """Of the gamma distribution with these moments, where nothing more is known."""
-        from scipy.special import gammaincinv
-
-        return gammaincinv(mean**2 / variance, levels[:, None]) * variance / mean
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
+        """The gamma distribution, where nothing more is known."""
+        return Continuous("gamma", mean**2 / variance, scale=variance / mean)
 
 
 class LinkedGaussian(GLM):
     key, family_class = "linked_gaussian", "Gaussian"
-    quantiles = Gaussian.quantiles
+    distribution = Gaussian.distribution

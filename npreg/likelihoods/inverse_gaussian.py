@@ -1,6 +1,7 @@
 """Positive responses whose variance is in proportion to the cube of their mean."""
 
 from npreg.arrays import Array
+from npreg.likelihoods.distributions import Continuous, Distribution
 from npreg.likelihoods.glm import GLM
 
 
@@ -10,8 +11,6 @@ class InverseGaussian(GLM):
     def is_outside(self, y: Array) -> Array:
         return y <= 0
 
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        from scipy import stats
-
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
         shape = mean**3 / variance
-        return stats.invgauss.ppf(levels[:, None], mean / shape, scale=shape)
+        return Continuous("invgauss", mean / shape, scale=shape)

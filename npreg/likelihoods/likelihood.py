@@ -12,6 +12,10 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.data.source import RowSource
+from npreg.likelihoods.distributions import Distribution
+
+#: A chance nearer to 1 than this is lost in rounding. Both tails end there, near 8 sd.
+_RAREST = 1e-15
 
 
 class Information(Enum):
@@ -149,5 +153,47 @@ class Likelihood(ABC):
         """-2 log L with each mean at its y. Adding deviance / scale gives -2 log L of a fit."""
 
     @abstractmethod
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
+        """Of a new response with these moments. The weights are its trials, or its exposure."""
+
     def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
         """Of a new response of this mean and variance, a row a level."""
+        return self.distribution(mean, variance, weights).quantiles(levels)
+
+    def _varying(self, mean: Array, scale: Any, weights: Array) -> tuple[Array, Distribution]:
+        """The rows whose response is neither impossible nor certain, and its distribution there."""
+        variance = scale * self.variance(mean) / weights
+        rows = np.isfinite(mean) & ~self.is_outside(mean) & (variance > 0) & (variance < np.inf)
+        for side in (-np.inf, np.inf):  # statsmodels keeps a variance above 0 at the range's ends
+            rows &= ~self.is_outside(np.nextafter(mean, side))
+        return rows, self.distribution(mean[rows], variance[rows], weights[rows])
+
+    def draws(self, mean: Array, scale: Any, weights: Any, random: np.random.Generator) -> Array:
+        """Independent new responses, of the shape that the arguments broadcast to.
+
+        They have the variance `scale * variance(mean) / weights`, as far as their range allows.
+        A mean that the family cannot have gives NaN.
+        """
+        arrays = np.broadcast_arrays(mean, scale, weights)
+        mean, scale, weights = (np.asarray(array, float).ravel() for array in arrays)
+        with np.errstate(all="ignore"):
+            rows, distribution = self._varying(mean, scale, weights)
+            found = np.where(self.is_outside(mean) | ~(scale / weights < np.inf), np.nan, mean)
+            drawn = distribution.draws(random)
+        # A positive response can underflow to 0.
+        found[rows] = np.where(self.is_outside(drawn), np.finfo(float).tiny, drawn)
+        return found.reshape(arrays[0].shape)
+
+    def quantile_residuals(
+        self, chunk: Chunk, mean: Array, scale: float, random: np.random.Generator
+    ) -> Array:
+        """Standard normal under the model (Dunn and Smyth 1996): the normal quantile of each y's
+        place in its distribution, drawn evenly from the step there if it has one."""
+        from scipy.special import ndtri
+
+        places = random.random(len(mean))
+        with np.errstate(all="ignore"):
+            rows, distribution = self._varying(mean, scale, chunk.unit_weights)
+            below, upto = distribution.chances(chunk.y[rows])
+        places[rows] = below + places[rows] * (upto - below)
+        return ndtri(np.clip(places, _RAREST, 1 - _RAREST))

@@ -9,9 +9,10 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.source import RowSource
+from npreg.likelihoods.compound import CompoundPoisson
 from npreg.likelihoods.counts import count_fractions, log_ratio_term, stirling_error
+from npreg.likelihoods.distributions import Distribution, Events
 from npreg.likelihoods.glm import EDGE, GLM
-from npreg.likelihoods.tweedie import compound_quantiles
 
 #: Amounts with exact zeros count as sums of a Poisson number of exponential variables.
 _POWER_OF_AMOUNTS = 1.5
@@ -47,18 +48,9 @@ class Poisson(GLM):
         y, powers = (y * weights, 1.0) if self.is_rate else (y, weights)
         return powers * np.where(y > 0, -np.log(2 * np.pi * y) / 2 - stirling_error(y), 0)
 
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
-        """Of a negative binomial count with these moments; a binomial one if they are too tight."""
-        from scipy import stats
-
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
         if self.has_fractions and self.has_zeros:
-            return compound_quantiles(levels, mean, variance, _POWER_OF_AMOUNTS)
+            return CompoundPoisson(mean, variance, _POWER_OF_AMOUNTS)
         if self.has_fractions:
-            return super().quantiles(levels, mean, variance, weights)
-        count, chance = mean * weights, mean / (variance * weights)
-        wide, tight = np.minimum(chance, 1 - 1e-9), chance > 1 + 1e-9
-        found = stats.nbinom.ppf(levels[:, None], count * wide / (1 - wide), wide)
-        if tight.any():
-            trials = np.ceil(count / (1 - 1 / chance))[tight]
-            found[:, tight] = stats.binom.ppf(levels[:, None], trials, count[tight] / trials)
-        return found / weights
+            return super().distribution(mean, variance, weights)
+        return Events(mean, variance, weights)

@@ -13,7 +13,9 @@ from typing import Self
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.likelihoods.compound import CompoundPoisson
 from npreg.likelihoods.dispersion import FreeScale
+from npreg.likelihoods.distributions import Distribution
 from npreg.likelihoods.glm import EDGE
 from npreg.parallel import compiled
 
@@ -28,12 +30,6 @@ _TABLED_TERMS = 2048
 
 #: With so many terms in a typical sum, the saddlepoint density is as exact as the series.
 _SADDLEPOINT = 1e7
-
-#: Quantiles depend on one number a row, and are interpolated between this many values of it.
-_QUANTILE_GRID = 400
-
-#: The least quantile, over the mean, whose square is a float; and the steps that give 8 digits.
-_LEAST_QUANTILE, _BISECTIONS = 1e-150, 35
 
 
 class Tweedie(FreeScale):
@@ -77,39 +73,10 @@ class Tweedie(FreeScale):
             return np.full(len(y), np.nan)
         return _series(y, scale / weights, self.family.var_power)
 
-    def quantiles(self, levels: Array, mean: Array, variance: Array, weights: Array) -> Array:
+    def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
         if not self._is_compound:
-            return super().quantiles(levels, mean, variance, weights)
-        return compound_quantiles(levels, mean, variance, self.family.var_power)
-
-
-def compound_quantiles(levels: Array, mean: Array, variance: Array, power: float) -> Array:
-    rates = mean**2 / variance / (2 - power)
-    grid = np.unique(rates[np.isfinite(rates) & (rates > 0)])
-    if not len(grid):
-        return np.outer(levels, mean) * np.nan
-    grid = grid if len(grid) <= _QUANTILE_GRID else np.geomspace(grid[0], grid[-1], _QUANTILE_GRID)
-    shape = (2 - power) / (power - 1)
-    shares = [np.interp(rates, grid, _relative_quantiles(q, grid, shape)) for q in levels]
-    return mean * np.where(np.exp(-rates) >= levels[:, None], 0, shares)
-
-
-def _relative_quantiles(level: float, rates: Array, shape: float) -> Array:
-    """Over the mean, by bisection. The sum over the Poisson count covers 7 sd, in 120 strides."""
-    from scipy.special import gammainc, gammaln
-
-    reach = 7 * np.sqrt(rates) + 10
-    strides = np.ceil(reach / 60)
-    counts = np.maximum(np.floor(rates - reach), 1) + strides * np.arange(121)[:, None]
-    chances = strides * np.exp(counts * np.log(rates) - rates - gammaln(counts + 1))
-    # By Markov's inequality the quantile lies below the mean over 1 - level. Near the power 2 it
-    # can lie many decades below, so the bisection is of its logarithm.
-    low, high = np.full(len(rates), _LEAST_QUANTILE), np.full(len(rates), 1 / (1 - level))
-    for _ in range(_BISECTIONS):
-        middle = np.sqrt(low * high)
-        below = np.exp(-rates) + (chances * gammainc(counts * shape, middle * rates * shape)).sum(0)
-        low, high = np.where(below < level, middle, low), np.where(below < level, high, middle)
-    return low
+            return super().distribution(mean, variance, weights)
+        return CompoundPoisson(mean, variance, self.family.var_power)
 
 
 @compiled

@@ -251,7 +251,10 @@ def test_the_start_is_valid(case):
     assert np.isfinite([working.weights, working.response]).all() and np.isfinite(deviance or 0)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if not name.startswith("quasi")])
+PROPER = [name for name in FAMILIES if not name.startswith("quasi")]
+
+
+@pytest.mark.parametrize("name", PROPER)
 def test_quantiles(name):
     """A weighted count is a rate, which has no density here."""
     case = built(name, "log", name == "binomial" or resolve(name).known_scale is None)
@@ -301,6 +304,75 @@ def test_tweedie_over_its_range(power, scale):
     found = tweedie.quantiles(levels, y, scale * y**power, ones)
     reached = np.maximum(levels[:, None], known.cdf(0))
     np.testing.assert_allclose(list(map(known.cdf, found)), reached, atol=1e-4)
+
+
+def dispersed(name):
+    """A case whose weights have a density, and the trials that its responses are shares of."""
+    case = built(name, "log", name == "binomial" or resolve(name).known_scale is None)
+    known = distribution(case.likelihood, case.mean, case.weights, case.scale)
+    return case, known, case.weights if name == "binomial" else np.ones(N)
+
+
+def limits(known, y):
+    """The distribution function just below y, and at it."""
+    if hasattr(known, "pmf"):
+        return known.cdf(np.round(y) - 1), known.cdf(np.round(y))
+    return np.where((y == 0) & (not hasattr(known, "pdf")), 0, known.cdf(y)), known.cdf(y)
+
+
+@pytest.mark.parametrize("name", PROPER)
+def test_draws_follow_the_distribution(name):
+    (case, known, trials), random = dispersed(name), np.random.default_rng(1)
+    means = np.tile(case.mean[:, None], 300)
+    found = case.likelihood.draws(means, case.scale, case.weights[:, None], random)
+    assert found.shape == means.shape
+    below, upto = np.stack([limits(known, column * trials) for column in found.T], axis=1)
+    assert stats.kstest(random.uniform(below, upto).ravel(), "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("name", PROPER)
+def test_quantile_residuals_are_the_normal_quantiles_of_the_distribution(name):
+    case, known, trials = dispersed(name)
+    below, upto = limits(known, case.y * trials)
+    expected = stats.norm.ppf(below + np.random.default_rng(1).random(N) * (upto - below))
+    random = np.random.default_rng(1)
+    found = case.likelihood.quantile_residuals(case.chunk, case.mean, case.scale, random)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [0.6, 1.0, 2.5])
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [
+        ("quasipoisson", {}),
+        ("quasipoisson", {"has_fractions": True}),
+        ("quasipoisson", {"has_fractions": True, "has_zeros": True}),
+        ("quasibinomial", {}),
+        ("quasibinomial", {"has_fractions": True}),
+    ],
+)
+def test_quasi_draws_have_the_two_moments_and_normal_residuals(name, state, scale):
+    likelihood, random = replace(resolve(name), **state), np.random.default_rng(2)
+    mean, weights = np.array([[0.13, 0.5, 0.8], [7, 12, 5]])[:, :, None]
+    found = likelihood.draws(np.tile(mean, 40_000), scale, weights, random)
+    variance = scale * likelihood.variance(mean) / weights
+    for values, expected in [(found, mean), ((found - mean) ** 2, variance)]:
+        assert (np.abs(values.mean(axis=1) - expected[:, 0]) < 4 * stats.sem(values, axis=1)).all()
+    if not state:
+        np.testing.assert_allclose(found * weights, np.round(found * weights), atol=1e-12)
+    chunk = Chunk({}, found[:, :3000].ravel(), weights.repeat(3000))
+    residuals = likelihood.quantile_residuals(chunk, mean.repeat(3000), scale, random)
+    assert stats.kstest(residuals, "norm").pvalue > 0.001
+
+
+@by_family
+def test_draws_keep_a_missing_mean_and_an_impossible_one(name):
+    likelihood, mean = resolve(name), np.array([np.nan, -1, 0, 1e-40, 1e25, 0.5])
+    found = likelihood.draws(mean, 1.0, 1.0, np.random.default_rng(0))
+    assert (np.isnan(found) == (np.isnan(mean) | likelihood.is_outside(mean))).all()
+    assert not likelihood.is_outside(found).any()
+    assert likelihood.draws(mean[:0], 1.0, 1.0, np.random.default_rng(0)).shape == (0,)
+    assert likelihood.draws(mean[5:], 1.0, 1.0, np.random.default_rng(0)).shape == (1,)
 
 
 def series(rho):
