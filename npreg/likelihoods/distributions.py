@@ -37,7 +37,7 @@ class Continuous:
         return self._kind.ppf(levels[:, None], *self._shapes, **self._place)
 
     def draws(self, random: np.random.Generator) -> Array:
-        return self._kind.rvs(*self._shapes, **self._place, random_state=random)
+        return np.atleast_1d(self._kind.rvs(*self._shapes, **self._place, random_state=random))
 
     def chances(self, y: Array) -> tuple[Array, Array]:
         below = self._kind.cdf(y, *self._shapes, **self._place)
