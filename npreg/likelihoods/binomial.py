@@ -86,6 +86,14 @@ class Binomial(GLM):
         ways = gammaln(weights + 1) - gammaln(wins + 1) - gammaln(losses + 1)
         return ways + xlogy(wins, y) + xlogy(losses, 1 - y)
 
+    @property
+    def _weighs_whole_counts(self) -> bool:
+        return self.is_binary
+
+    def copies(self, chunk: Chunk) -> Array | None:
+        """Outcomes of 0 or 1 with whole weights are a table of counts."""
+        return chunk.weights if self.is_binary and self.has_trials else chunk.frequencies
+
     def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
         trials = np.maximum(np.round(weights), 1)
         if not self.quasi or (self.is_binary and trials.max(initial=1) == 1):

@@ -81,6 +81,11 @@ class Gaussian(Likelihood):
 
     deviance_residuals = pearson_residuals
 
+    def quantile_residuals(
+        self, chunk: Chunk, mean: Array, scale: Any, random: np.random.Generator
+    ) -> Array:
+        return self.pearson_residuals(chunk, mean) / np.sqrt(scale or np.inf)
+
     def saturated(self, chunk: Chunk, scale: float) -> float:
         correlation = self.normaliser(chunk, self.working(chunk, chunk.weights))
         return chunk.total(np.log(2 * np.pi * scale / chunk.unit_weights)) + correlation

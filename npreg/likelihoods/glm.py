@@ -136,6 +136,19 @@ class GLM(Likelihood):
             squares = chunk.unit_weights * np.maximum(self.unit_deviance(chunk.y, mean), 0)
         return np.sign(chunk.y - mean) * np.sqrt(squares)
 
+    @property
+    def _weighs_whole_counts(self) -> bool:
+        """Whether y is a count as it stands, so that its weight is no exposure or trials."""
+        return False
+
+    def quantile_residuals(
+        self, chunk: Chunk, mean: Array, scale: Any, random: np.random.Generator
+    ) -> Array:
+        if self._weighs_whole_counts:
+            scale = scale / chunk.unit_weights if self.quasi else scale
+            chunk = Chunk({}, chunk.y, np.ones(len(mean)))
+        return super().quantile_residuals(chunk, mean, scale, random)
+
     def saturated(self, chunk: Chunk, scale: float) -> float:
         if self.quasi:
             return math.nan

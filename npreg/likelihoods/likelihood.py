@@ -184,8 +184,12 @@ class Likelihood(ABC):
         found[rows] = np.where(self.is_outside(drawn), np.finfo(float).tiny, drawn)
         return found.reshape(arrays[0].shape)
 
+    def copies(self, chunk: Chunk) -> Array | None:
+        """How many observations each row stands for, unless it is always one."""
+        return chunk.frequencies
+
     def quantile_residuals(
-        self, chunk: Chunk, mean: Array, scale: float, random: np.random.Generator
+        self, chunk: Chunk, mean: Array, scale: Any, random: np.random.Generator
     ) -> Array:
         """Standard normal under the model (Dunn and Smyth 1996): the normal quantile of each y's
         place in its distribution, drawn evenly from the step there if it has one."""

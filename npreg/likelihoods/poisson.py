@@ -48,6 +48,10 @@ class Poisson(GLM):
         y, powers = (y * weights, 1.0) if self.is_rate else (y, weights)
         return powers * np.where(y > 0, -np.log(2 * np.pi * y) / 2 - stirling_error(y), 0)
 
+    @property
+    def _weighs_whole_counts(self) -> bool:
+        return not self.is_rate and not self.has_fractions
+
     def distribution(self, mean: Array, variance: Array, weights: Array) -> Distribution:
         if self.has_fractions and self.has_zeros:
             return CompoundPoisson(mean, variance, _POWER_OF_AMOUNTS)

@@ -344,7 +344,7 @@ def test_quantile_residuals_are_the_normal_quantiles_of_the_distribution(name):
 @pytest.mark.parametrize(
     ("name", "state"),
     [
-        ("quasipoisson", {}),
+        ("quasipoisson", {"is_rate": True}),
         ("quasipoisson", {"has_fractions": True}),
         ("quasipoisson", {"has_fractions": True, "has_zeros": True}),
         ("quasibinomial", {}),
@@ -358,7 +358,7 @@ def test_quasi_draws_have_the_two_moments_and_normal_residuals(name, state, scal
     variance = scale * likelihood.variance(mean) / weights
     for values, expected in [(found, mean), ((found - mean) ** 2, variance)]:
         assert (np.abs(values.mean(axis=1) - expected[:, 0]) < 4 * stats.sem(values, axis=1)).all()
-    if not state:
+    if "has_fractions" not in state:
         np.testing.assert_allclose(found * weights, np.round(found * weights), atol=1e-12)
     chunk = Chunk({}, found[:, :3000].ravel(), weights.repeat(3000))
     residuals = likelihood.quantile_residuals(chunk, mean.repeat(3000), scale, random)
