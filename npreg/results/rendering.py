@@ -11,7 +11,8 @@ from typing import NamedTuple
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
-WIDTH = 78
+#: The text is as wide as statsmodels', or as wide as its labels need, up to the greater limit.
+WIDTH, _MOST_WIDTH = 78, 160
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -49,20 +50,31 @@ class SmoothSummary(Summary):
         self.extra_txt = "\n".join(["Notes:", *self._notes]) if notes else None
 
     def as_text(self) -> str:
-        lines = [self._title.center(WIDTH).rstrip(), "=" * WIDTH]
-        lines += _wrapped(f"Formula: {self._formula}", 9)
+        width = max([WIDTH, *map(_width, self._blocks)])
+        left, right = (_needed([row[k : k + 2] for row in self._facts]) for k in (0, 2))
+        width = max(width, min(left + 3 + right, _MOST_WIDTH))
+        left = min(max(left, (width - 2) // 2), width - 3 - right)
+        lines = [self._title.center(width).rstrip(), "=" * width]
+        lines += _wrapped(f"Formula: {self._formula}", 9, width)
         for name, value, other_name, other_value in self._facts:
-            left, right = _pair(name, value, 38), _pair(other_name, other_value, 37)
-            fits = len(left) + len(right) + 3 <= WIDTH
-            lines += (
-                [f"{left}   {right}".rstrip()] if fits else [*_wrapped(left, 4), right.rjust(WIDTH)]
+            first, second = (
+                _pair(name, value, left),
+                _pair(other_name, other_value, width - 3 - left),
             )
+            if len(first) + 3 + len(second) <= width:
+                lines.append(f"{first}   {second}".rstrip())
+            else:
+                lines += [*_wrapped(first, 4, width), second.rjust(width)]
         for block in self._blocks:
-            header, *rows = _aligned(block)
-            lines += ["=" * WIDTH, header, "-" * WIDTH, *rows]
-        lines.append("=" * WIDTH)
+            header, *rows = _aligned(block, width)
+            lines += ["=" * width, header, "-" * width, *rows]
+        lines.append("=" * width)
         if self._notes:
-            lines += ["", "Notes:", *(line for note in self._notes for line in _wrapped(note, 4))]
+            lines += [
+                "",
+                "Notes:",
+                *(line for note in self._notes for line in _wrapped(note, 4, width)),
+            ]
         return "\n".join(lines)
 
     def _grids(self) -> list[list[list[str]]]:
@@ -105,23 +117,38 @@ class SmoothSummary(Summary):
         return text.getvalue()
 
 
-def _wrapped(text: str, indent: int) -> list[str]:
-    return textwrap.wrap(text, WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
+def _wrapped(text: str, indent: int, width: int) -> list[str]:
+    return textwrap.wrap(text, width, subsequent_indent=" " * indent, break_on_hyphens=False)
 
 
 def _pair(name: str, value: str, width: int) -> str:
     return f"{name} {value.rjust(width - len(name) - 1)}"
 
 
-def _aligned(block: Block) -> list[str]:
-    """A label too long for its column gets a line of its own."""
-    grid = [block.header, *block.rows]
-    widths = [max(9, 2 + max(map(len, column))) for column in list(zip(*grid))[1:]]
-    room = WIDTH - sum(widths)
+def _needed(pairs: list[list[str]]) -> int:
+    return max(len(name) + 1 + len(value) for name, value in pairs)
+
+
+def _columns(block: Block) -> list[int]:
+    """The widths of all but the labels."""
+    return [
+        max(9, 2 + max(map(len, column))) for column in list(zip(block.header, *block.rows))[1:]
+    ]
+
+
+def _width(block: Block) -> int:
+    widths = (len(row[0]) + sum(_columns(block)) for row in [block.header, *block.rows])
+    return max((width for width in widths if width <= _MOST_WIDTH), default=0)
+
+
+def _aligned(block: Block, width: int) -> list[str]:
+    """A label too long for any summary gets a line of its own."""
+    grid, widths = [block.header, *block.rows], _columns(block)
+    room = width - sum(widths)
     lines: list[str] = []
     for label, *cells in grid:
         if len(label) > room:
-            lines, label = lines + _wrapped(label, 2), ""
+            lines, label = lines + _wrapped(label, 2, width), ""
         lines.append((label.ljust(room) + "".join(map(str.rjust, cells, widths))).rstrip())
     return lines
 
