@@ -1,57 +1,115 @@
 """The residual plots."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.plots import canvas
+from npreg.plots import canvas, factors, text
+from npreg.plots.envelope import envelope
+from npreg.plots.marks import EffectAxis
+from npreg.plots.panels import panels
 
 _MOST_PREDICTORS = 6
+_BAND = {"color": canvas.INK, "alpha": 0.18, "lw": 0, "zorder": 1}
 
 
-def plot_diagnostics(results: Any) -> Any:
-    from scipy.special import ndtri
-
-    with np.errstate(all="ignore"):
-        residuals = np.sqrt(results.scale * np.maximum(1 - results.leverage.to_numpy(), 1e-3))
-        np.divide(results.resid_deviance.to_numpy(), residuals, out=residuals)
-        residuals[~np.isfinite(residuals)] = 0
-    name = "standardised residual" if results.family is None else "deviance residual"
+def plot_diagnostics(results: Any, observations: Mapping[str, Array] | None, ax: Any) -> Any:
+    """A fit of another family than the Gaussian comes with its `observations`: their `row`,
+    `weight` and quantile `residual`."""
+    rows: Any = slice(None)
+    if observations is None:
+        name = "standardised residual"
+        with np.errstate(all="ignore"):
+            residuals = np.sqrt(results.scale * np.maximum(1 - results.leverage.to_numpy(), 1e-3))
+            np.divide(results.resid_deviance.to_numpy(), residuals, out=residuals)
+            residuals[~np.isfinite(residuals)] = 0
+    else:
+        name, rows, residuals = "quantile residual", observations["row"], observations["residual"]
     predictors = results.predictors.iloc[:, :_MOST_PREDICTORS]
-    figure, axes = canvas.panels(3 + predictors.shape[1])
-    fitted = results.fittedvalues.to_numpy()
+    figure, axes = panels(3 + predictors.shape[1], ax)
+    fitted = results.fittedvalues.to_numpy()[rows]
+    # Means of a log link often span decades, and most would lie in one corner.
+    is_log = observations is not None and fitted.max() > 5 * np.median(fitted) and fitted.min() > 0
+    is_log = is_log and type(results.family.link).__name__ == "Log"
 
-    _against(axes[0], fitted, residuals)
-    canvas.label_axes(axes[0], "fitted value", name)
-    for ax, (_, x) in zip(axes[1:], predictors.items()):
+    _against(axes[0], fitted, residuals, is_log)
+    text.label_axes(axes[0], "fitted value", name)
+    for panel, (_, x) in zip(axes[1:], predictors.items()):
         if canvas.is_factor(x):
-            canvas.cloud(ax, canvas.by_level(ax, x)[0], residuals)
+            _by_level(panel, x.iloc[rows], residuals, name)
         else:
-            _against(ax, canvas.coordinates(x, ax.xaxis), residuals)
-        canvas.label_axes(ax, canvas.axis_name(x), name)
-    for ax in axes[:-2]:
-        ax.axhline(0, color="0.6", lw=0.8, zorder=1)
+            _against(panel, canvas.coordinates(x, panel.xaxis)[rows], residuals)
+            text.label_axes(panel, text.axis_name(x), name)
 
     del predictors  # on many rows, each copy counts
-    _against(axes[-2], fitted, np.sqrt(np.abs(residuals)))
-    canvas.label_axes(axes[-2], "fitted value", "root of the absolute residual")
-
-    # Every point in the tails, and enough in the middle.
-    count = len(residuals)
-    tails = np.geomspace(1, count, 1000).astype(int) - 1
-    ranks = np.unique(np.concatenate([tails, count - 1 - tails]))
-    canvas.cloud(axes[-1], ndtri((ranks + 0.5) / count), np.sort(residuals)[ranks])
-    axes[-1].axline((0, 0), slope=1, color=canvas.INK, lw=1.2)
-    canvas.label_axes(axes[-1], "normal quantile", name)
+    if observations is None:
+        _against(axes[-2], fitted, np.sqrt(np.abs(residuals)), has_zero=False)
+        text.label_axes(axes[-2], "fitted value", "root of the absolute residual")
+    else:
+        y = results.endog.to_numpy()[rows]
+        _binned(axes[-2], results, fitted, y, observations["weight"], is_log)
+    _normal_plot(axes[-1], residuals, name)
     return figure
 
 
-def _against(ax: Any, x: Array, y: Array) -> None:
+def _against(ax: Any, x: Array, y: Array, is_log: bool = False, has_zero: bool = True) -> None:
     """The points, with their means in bins to guide the eye."""
+    (canvas.log_scale if is_log else canvas.space_ticks)(ax.xaxis)
     canvas.cloud(ax, x, y)
-    places, _ = canvas.bins(x, int(np.clip(np.sqrt(len(x)) / 1.3, 3, 60)))
+    places, _ = canvas.bins(np.log(x) if is_log else x, int(np.clip(np.sqrt(len(x)) / 1.3, 3, 60)))
     counts = np.bincount(places)
     full = counts >= max(4, min(len(x) // 200, 100))
     means = (np.bincount(places, values)[full] / counts[full] for values in (x, y))
     ax.plot(*means, color=canvas.INK, lw=1.5)
+    if has_zero:
+        EffectAxis(ax).mark_zero()
+
+
+def _by_level(ax: Any, x: Any, residuals: Array, name: str) -> None:
+    codes, levels = factors.codes_of(x)
+    axis = EffectAxis(ax, sideways=factors.is_sideways(ax, levels))
+    canvas.cloud(ax, *axis.points(factors.spread(codes), residuals))
+    axis.mark_zero()
+    axis.name(name)
+    factors.name_levels(ax, x.name, levels, axis.sideways)
+
+
+def _binned(ax: Any, results: Any, fitted: Array, y: Array, weights: Array, is_log: bool) -> None:
+    """Means in bins of equal counts, with the band that should hold 95% of them (Gelman and Hill
+    2007). Shares are drawn against the diagonal, and other responses as residuals."""
+    from scipy.special import ndtri
+
+    count = int(np.clip(np.sqrt(len(y)) / 2, 3, 40))
+    # Equal means share a bin, since the order of their rows may follow the response.
+    edges = np.unique(np.quantile(fitted, np.arange(1, count) / count))
+    places = np.searchsorted(edges, fitted)
+    totals = np.bincount(places, weights)
+    expected, observed, variance = (
+        np.bincount(places, weights * values)[totals > 0] / totals[totals > 0]
+        for values in (fitted, y, results.scale * results.family.variance(fitted))
+    )
+    reach = ndtri(0.975) * np.sqrt(variance / totals[totals > 0])
+    if type(results.family).__name__ == "Binomial":
+        ax.plot(expected, observed, "o", color=canvas.DATA, ms=4)
+        ax.plot(expected, expected, color=canvas.INK, lw=1.2, zorder=1.5)
+        ax.fill_between(expected, *np.clip([expected - reach, expected + reach], 0, 1), **_BAND)
+        text.label_axes(ax, "fitted probability, in bins", "observed share")
+        return
+    (canvas.log_scale if is_log else canvas.space_ticks)(ax.xaxis)
+    ax.plot(expected, observed - expected, "o", color=canvas.DATA, ms=4)
+    ax.fill_between(expected, -reach, reach, **_BAND)
+    EffectAxis(ax).mark_zero()
+    text.label_axes(ax, "fitted value, in bins", "mean residual")
+
+
+def _normal_plot(ax: Any, residuals: Array, name: str) -> None:
+    from scipy.special import ndtri
+
+    ranks = canvas.tail_ranks(len(residuals), 1000)
+    quantiles = ndtri((ranks + 0.5) / len(residuals))
+    canvas.cloud(ax, quantiles, np.sort(residuals)[ranks])
+    ax.fill_between(quantiles, *envelope(ranks, len(residuals)), **_BAND)
+    ax.axline((0, 0), slope=1, color=canvas.INK, lw=1.2)
+    text.label_axes(ax, "normal quantile", name)

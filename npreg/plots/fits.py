@@ -5,22 +5,35 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from npreg.arrays import Array
 from npreg.errors import NpregWarning
-from npreg.plots import canvas
+from npreg.plots import canvas, text
+from npreg.plots.marks import EffectAxis
+from npreg.plots.panels import panels
 
 
-def plot_fits(*results: Any, labels: Sequence[str] | None = None, ax: Any = None) -> Any:
+def plot_fits(
+    *results: Any,
+    labels: Sequence[str] | None = None,
+    bands: bool = True,
+    alpha: float = 0.05,
+    color: Any = None,
+    ax: Any = None,
+) -> Any:
     """Overlay fits of one response on one predictor.
 
     Parameters
     ----------
     *results : SmoothResults
-        The fits. The data of the first are drawn.
+        The fits. Data that all share are grey; otherwise each fit's have its colour.
     labels : list of str, optional
         For the legend. By default each fit's terms and edf.
+    bands : bool
+        Draw each fit's pointwise band.
+    alpha : float
+        One less the coverage of the bands.
+    color : list of colours, optional
+        By default, the next of the axes' cycle.
     ax : matplotlib.axes.Axes, optional
         Where to draw.
 
@@ -56,31 +69,30 @@ def plot_fits(*results: Any, labels: Sequence[str] | None = None, ax: Any = None
             raise ValueError(
                 "plot_fits() needs the same response in each fit, and a numeric predictor"
             )
-    figure, (ax,) = canvas.panels(1, ax)
-    data = first.predictors[name]
-    place = canvas.scale(ax.xaxis, data)
-    canvas.cloud(ax, place(canvas.numbers(data)), first.endog.to_numpy())
-    curves = (fitted_curve(result, name) for result in results)
-    lines = [ax.plot(place(x), y, lw=1.6)[0] for x, y in curves]
     if labels is None:
         labels = [f"{r.formula.partition('~')[2].strip()}: edf {r.edf:.1f}" for r in results]
-    # A legend drops labels that begin with an underscore.
-    ax.legend(
-        lines,
-        [canvas.literal(f"\u200b{t}" if str(t).startswith("_") else t) for t in labels],
-        frameon=False,
-        fontsize="small",
-    )
-    canvas.label_axes(ax, canvas.axis_name(data), first.endog.name)
+    colours = canvas.colours(color, len(results))
+    figure, (ax,) = panels(1, ax)
+    place = canvas.scale(ax.xaxis, first.predictors[name])
+    drawn: list[tuple[Any, Any]] = []
+    for result, label, colour in zip(results, labels, colours):
+        x = result.predictors[name]
+        grid = canvas.span(x, max(500, canvas.curve_points(result)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", NpregWarning)  # gaps speak for themselves
+            found = result.get_prediction(grid, offset=0, exposure=1)
+            table = (
+                canvas.banded(found, alpha, False)
+                if bands
+                else found.predicted_mean.to_frame("mean")
+            )
+        line, opacity = place(canvas.numbers(grid[name])), 0.22 if len(results) == 1 else 0.13
+        colour = EffectAxis(ax).curve(line, table, colour, label, opacity)
+        points = place(canvas.numbers(x)), result.endog.to_numpy()
+        if not any(all(map(np.array_equal, points, seen)) for seen, _ in drawn):
+            drawn.append((points, colour))
+    for (places, y), colour in drawn:
+        canvas.cloud(ax, places, y, colour if len(drawn) > 1 else canvas.DATA)
+    text.legend(ax)
+    text.label_axes(ax, text.axis_name(first.predictors[name]), first.endog.name)
     return figure
-
-
-def fitted_curve(results: Any, name: str | None) -> tuple[Array, Array]:
-    x = results.predictors[name or results.predictors.columns[0]]
-    steps = pd.Series(np.linspace(0, 1, max(500, canvas.curve_points(results))))
-    grid = (x.min() + (x.max() - x.min()) * steps).rename(x.name)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NpregWarning)
-        return canvas.numbers(grid), results.predict(
-            grid.to_frame(), offset=0, exposure=1
-        ).to_numpy()

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from npreg.plots import canvas
+from npreg.plots import canvas, text
+from npreg.plots.panels import panels
 
 _AXES = {
     "edf": "effective degrees of freedom",
@@ -31,7 +32,7 @@ def plot_selection(results: Any, x: str, ax: Any) -> Any:
     if x not in _AXES or x not in table:
         raise ValueError(f"x must be one of {[name for name in _AXES if name in table]}, not {x!r}")
     searches = list(table.dropna(subset=x).groupby("term", sort=False))
-    figure, axes = canvas.panels(len(searches), ax)
+    figure, axes = panels(len(searches), ax)
     for panel, (term, rows) in zip(axes, searches):
         chosen = rows[rows["chosen"]].iloc[0]
         # Near interpolation the scores explode, and would hide the minimum.
@@ -49,7 +50,7 @@ def plot_selection(results: Any, x: str, ax: Any) -> Any:
         panel.plot(chosen[x], chosen["score"], "o", color=canvas.ACCENT, label=note)
         if x != "log_lam" and rows[x].max() > 30 * rows[x].min() > 0:
             panel.set_xscale("log")
-        panel.legend(frameon=False, fontsize="small")
-        panel.set_title(canvas.literal(term), fontsize="medium")
-        canvas.label_axes(panel, _AXES[x], _SCORES[chosen["criterion"]])
+        text.legend(panel)
+        text.title(panel, term)
+        text.label_axes(panel, _AXES[x], _SCORES[chosen["criterion"]])
     return figure
