@@ -12,6 +12,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.checks import Check
+from npreg.inference.residuals import observations, quantile_residuals
 from npreg.inference.variances import standard_deviation
 from npreg.results import answers, forecasting
 from npreg.results.fitted_terms import FittedLocal, fitted_terms
@@ -147,6 +148,12 @@ class SmoothResults:
     def resid_deviance(self) -> pd.Series:
         """The signed root of each row's share of the deviance."""
         return self._fit.series(self._statistics.deviance_residuals)
+
+    @property
+    def resid_quantile(self) -> pd.Series:
+        """Residuals that are standard normal if the model is right, in any family (Dunn and Smyth
+        1996). Those of counts, outcomes and exact zeros are randomised, from a fixed seed."""
+        return self._fit.series(quantile_residuals(self._statistics))
 
     @property
     def resid_working(self) -> pd.Series:
@@ -774,27 +781,50 @@ class SmoothResults:
 
     def plot(
         self,
-        label: str | None = None,
+        term: str | None = None,
         *,
         alpha: float = 0.05,
         simultaneous: bool = False,
-        residuals: bool = True,
+        residuals: bool | None = None,
+        deriv: int = 0,
+        obs: bool = False,
+        se: bool = False,
+        sharey: bool = False,
+        exponentiate: bool = False,
+        color: Any = None,
+        label: str | None = None,
         ax: Any = None,
     ) -> Any:
-        """Draw the fit: a lone term over the data, or a panel a term with its partial residuals.
+        """Draw the fit: a lone term over the data, or a panel a term, scaled to its band.
 
         Parameters
         ----------
-        label : str, optional
-            Draw this term alone.
+        term : str, optional
+            The label of a term to draw alone.
         alpha : float
             One less the coverage of the band.
         simultaneous : bool
             Draw a band that covers the whole curve at once.
-        residuals : bool
-            Draw the data, or the partial residuals.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw, if there is one panel.
+        residuals : bool, optional
+            Draw the data, or the partial residuals, of which some may lie beyond the axes. By
+            default partial residuals are drawn for Gaussian fits only.
+        deriv : int
+            Draw this derivative of each curve, and leave out the other terms.
+        obs : bool
+            Add the band for a new observation, to the fit of one predictor.
+        se : bool
+            Add a map of the standard error beside each surface.
+        sharey : bool
+            Give all panels one scale, but for the colours of surfaces.
+        exponentiate : bool
+            Draw odds ratios or rate ratios, on a log axis: against a factor's first level, or a
+            curve's average over the rows.
+        color : colour, optional
+            By default, the next of the axes' cycle.
+        label : str, optional
+            An entry for the legend. Without `term`, the label of a term is taken for `term`.
+        ax : matplotlib.axes.Axes or array of them, optional
+            Where to draw the panels, in order.
 
         Returns
         -------
@@ -806,12 +836,34 @@ class SmoothResults:
         >>> npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle")).fit().plot()
         <Figure ...>
         """
+        from npreg.plots.options import Options
         from npreg.plots.terms import plot_terms
 
-        return plot_terms(self, label, alpha, simultaneous, residuals, ax)
+        options = Options(
+            alpha=alpha,
+            simultaneous=simultaneous,
+            residuals=residuals,
+            deriv=deriv,
+            obs=obs,
+            se=se,
+            sharey=sharey,
+            exponentiate=exponentiate,
+            color=color,
+            label=label,
+        )
+        return plot_terms(self, term, options, ax)
 
-    def plot_diagnostics(self) -> Any:
+    def plot_diagnostics(self, *, ax: Any = None) -> Any:
         """Draw the residuals against the fit and each predictor, their spread, and a Q-Q plot.
+
+        The Q-Q plot's envelope holds the whole of 95% of simulated normal samples. A family other
+        than the Gaussian has `resid_quantile` drawn, and in place of the spread its mean residuals
+        in bins or, if binomial, its calibration.
+
+        Parameters
+        ----------
+        ax : array of matplotlib.axes.Axes, optional
+            Where to draw: three, and one for each of the first six predictors.
 
         Examples
         --------
@@ -821,7 +873,8 @@ class SmoothResults:
         """
         from npreg.plots.diagnostics import plot_diagnostics
 
-        return plot_diagnostics(self)
+        each = None if self.family is None else observations(self._statistics)
+        return plot_diagnostics(self, each, ax)
 
     def plot_selection(self, x: str = "edf", *, ax: Any = None) -> Any:
         """Draw the criterion over the search, with a panel a smoothing parameter.
@@ -830,8 +883,8 @@ class SmoothResults:
         ----------
         x : {"edf", "log_lam", "span", "h"}
             The horizontal axis: a column of `selection`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw, if there is one panel.
+        ax : matplotlib.axes.Axes or array of them, optional
+            Where to draw the panels, in order.
 
         Examples
         --------
@@ -845,14 +898,14 @@ class SmoothResults:
         return plot_selection(self, x, ax)
 
     def plot_weights(self, at: Any, *, ax: Any = None) -> Any:
-        """Draw the weight of each row in the estimate at one point, and the local polynomial there.
+        """Draw the weight of each row in the estimate at some points, and the local polynomials.
 
         Parameters
         ----------
-        at : value, list or dict
-            The point: a value for each predictor.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw.
+        at : value, list, dict or DataFrame
+            A point, with a value for each predictor; or a list or table of up to nine.
+        ax : matplotlib.axes.Axes or array of them, optional
+            Where to draw. On a surface each point has a panel.
 
         Examples
         --------
