@@ -28,6 +28,7 @@ from npreg.model import SmoothModel, load, smooth
 from npreg.plots.fits import plot_fits
 from npreg.results.anova import anova
 from npreg.results.fitted_terms import FittedLocal, FittedRandom, FittedSpline
+from npreg.results.margins import Margins
 from npreg.results.prediction import Prediction
 from npreg.results.results import SmoothResults
 from npreg.splines.basis import linear_basis
@@ -46,6 +47,7 @@ __all__ = [
     "FittedSpline",
     "LevelWarning",
     "LinkWarning",
+    "Margins",
     "NpregWarning",
     "Prediction",
     "RankWarning",
@@ -72,7 +74,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # scikit-learn is an optional extra, so its module loads on first use.
-    if name == "sklearn":
-        return importlib.import_module("npreg.sklearn")
+    # These are optional extras, so their modules load on first use.
+    if name in ("sklearn", "seaborn"):
+        return importlib.import_module(f"npreg.{name}")
     raise AttributeError(f"module 'npreg' has no attribute {name!r}")

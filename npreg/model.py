@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from os import PathLike
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from npreg.results.results import SmoothResults
 from npreg.results.saving import from_content
 from npreg.storage import archive
 from npreg.terms.query import Query
-from npreg.terms.validation import one_of
+from npreg.terms.validation import one_of, whole
 
 
 class SmoothModel:
@@ -69,6 +70,21 @@ class SmoothModel:
 
     def __repr__(self) -> str:
         return f"<SmoothModel {self.formula!r}, {self.nobs} rows>"
+
+    @property
+    def endog_names(self) -> str:
+        """The response."""
+        return self._frame.recipe.display_name(self._frame.recipe.response)
+
+    @property
+    def exog_names(self) -> list[str]:
+        """Patsy's names for the parametric columns."""
+        return list(self._frame.parametric.names)
+
+    @property
+    def data(self) -> Any:
+        """The names, where statsmodels' ``summary_col`` looks for them."""
+        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)
 
     def __getstate__(self) -> dict[str, Any]:
         """The caller's variables and the rest of the data stay behind."""
@@ -180,6 +196,7 @@ class SmoothModel:
         groups: Any = None,
         time: Any = None,
         validation: Any = None,
+        maxiter: int = 150,
     ) -> SmoothResults:
         """Choose the smoothing and fit. The model does not change.
 
@@ -208,6 +225,8 @@ class SmoothModel:
             a series. With no dates and no such grid, "HAC" takes the rows as they stand.
         validation : DataFrame or dict, optional
             Choose the smoothing by the prediction error on these other rows.
+        maxiter : int
+            The most steps of iteratively reweighted least squares.
 
         Returns
         -------
@@ -243,6 +262,8 @@ class SmoothModel:
             if found
             else self._with_errors(ar1, groups, time)
         )
+        if maxiter != problem.most_iterations:
+            problem = replace(problem, most_iterations=whole("maxiter", maxiter, 1, 1_000_000))
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))
         if variance is None:

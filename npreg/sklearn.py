@@ -18,6 +18,8 @@ from sklearn.utils.validation import (
 
 from npreg.arrays import Array
 from npreg.model import smooth
+from npreg.results.scenarios import level_shares
+from npreg.terms.validation import one_of
 
 
 class SmoothRegressor(RegressorMixin, BaseEstimator):
@@ -31,6 +33,9 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
         values (and twice as many as there are columns), and the others as they are.
     family : str or statsmodels family, optional
         As for `npreg.smooth`.
+    handle_unknown : {"error", "ignore"}
+        What to do about a level of a factor that the fit has not seen. With "ignore", the
+        prediction is the average over the known levels, by their numbers of rows.
 
     Attributes
     ----------
@@ -47,9 +52,10 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
     0.8
     """
 
-    def __init__(self, formula: str | None = None, family: Any = None) -> None:
+    def __init__(self, formula: str | None = None, family: Any = None, handle_unknown: str = "error") -> None:
         self.formula = formula
         self.family = family
+        self.handle_unknown = handle_unknown
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -63,6 +69,7 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
             raise ValueError("SmoothRegressor requires y to be passed, but the target y is None")
         if self.formula is not None and "~" in self.formula:
             raise ValueError("the formula is a right-hand side, such as 's(x0)'; y goes to fit()")
+        one_of("handle_unknown", self.handle_unknown, ["error", "ignore"])
         columns = self._columns(X, reset=True)
         response = "y"
         while response in columns:
@@ -87,7 +94,22 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """The fitted mean at each row."""
         check_is_fitted(self)
-        return self.results_.predict(self._columns(X, reset=False)).to_numpy(copy=True)
+        columns = self._columns(X, reset=False)
+        if self.handle_unknown == "error":
+            return self.results_.predict(columns).to_numpy(copy=True)
+        return self._averaged(pd.DataFrame(columns), level_shares(self.results_.labelled_fit))
+
+    def _averaged(self, table: pd.DataFrame, shares: dict[Any, pd.Series]) -> Array:
+        for name, own in shares.items():
+            if (unseen := (table[name].notna() & ~table[name].isin(own.index)).to_numpy()).any():
+                rows, found = table[unseen], np.empty(len(table))
+                every = rows.iloc[np.arange(len(rows)).repeat(len(own))].reset_index(drop=True)
+                every[name] = np.tile(own.index, len(rows))
+                found[unseen] = self._averaged(every, shares).reshape(-1, len(own)) @ own.to_numpy()
+                if not unseen.all():
+                    found[~unseen] = self._averaged(table[~unseen], shares)
+                return found
+        return self.results_.predict(table).to_numpy(copy=True)
 
     def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
         """A frame keeps its dtypes, so that factors and dates reach the formula."""

@@ -31,7 +31,7 @@ from npreg.parallel import progress
 #: The linear predictors of a chunk, with any offset in the first.
 Predictors: TypeAlias = Callable[[Chunk], list[Array]]
 
-_MOST_ITERATIONS, _MOST_HALVINGS = 150, 60
+_MOST_HALVINGS = 60
 
 #: Mean squared moves of the fit, in units of one observation's noise: near enough for Newton's
 #: weights to be safe, and converged. Few rows count as 100 more.
@@ -134,10 +134,11 @@ class Pirls:
                 f"the {self._likelihood.link_name} link cannot start from this response"
             )
         smoothers: list[Any] = [None] * len(fitters)
+        most = fitters[0].problem.most_iterations
         tolerance = _SLIGHT**4 if self._is_guessed else _CONVERGED * (observations + _FEW_ROWS)
         tolerance, change = tolerance if len(fitters) == 1 else _CONVERGED_IN_TURN, 0.0
         is_global = was_near = has_looked_again = converged = False
-        for iteration in progress(range(_MOST_ITERATIONS), None, "iterating"):
+        for iteration in progress(range(most), None, "iterating"):
             reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
             criteria = [self._adapted(sums[0], self._likelihood), *self._criteria[1:]]
             for k, schedule in enumerate(self._schedules):
@@ -167,7 +168,7 @@ class Pirls:
                 is_global = has_looked_again = True
                 converged = False
             was_near = self._is_near
-            if converged or iteration == _MOST_ITERATIONS - 1:
+            if converged or iteration == most - 1:
                 self._information = Information.EXPECTED
             elif is_global and not self._likelihood.is_canonical:
                 # Newton's quadratic promises gains, far away, that the deviance does not have.

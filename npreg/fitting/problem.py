@@ -37,6 +37,7 @@ class Problem:
     #: Under that, by term, the scale of the noise at which its smoothing is chosen.
     noise_scales: dict[str, float] = field(default_factory=dict)
     given_scale: float | None = None  # in place of the likelihood's
+    most_iterations: int = 150
     pilot: tuple[Smooth[Any], ...] = ()  # the terms of a simpler fit, to start from
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.fitting.smoother import Noise, spare
+from npreg.inference.adaptation import adaptation
 from npreg.inference.statistics import Statistics
 from npreg.limits import MAX_MATRIX_ENTRIES
 from npreg.linalg.matrices import dense
@@ -31,16 +32,24 @@ class Test(NamedTuple):
     pvalue: float
 
 
-def wald_test(statistics: Statistics, combinations: Array) -> Test:
-    """That these combinations of the coefficients are 0. NaN if the clusters cannot tell their
+def covariance_of(statistics: Statistics, combinations: Array) -> Array:
+    """Of combinations of the design's coefficients, with all that a band would count."""
+    own, block = statistics.spread(statistics.smoother.coefficient_covariance, combinations), statistics.smoother.block
+    if (learning := adaptation(statistics)) and block is not None:
+        own = own + block.coefficient_covariance(combinations, learning.noise)
+    return own
+
+
+def wald_test(statistics: Statistics, combinations: Array, values: Array | float = 0.0) -> Test:
+    """That these combinations have these values. NaN if the clusters cannot tell their
     variance: too few for so many, or each with a coefficient of its own."""
     smoother, df, wald = statistics.smoother, len(combinations), np.nan
     if not df or smoother.block is None:
         return Test(0, wald, wald)
-    covariance = statistics.spread(smoother.coefficient_covariance, combinations)
+    covariance = covariance_of(statistics, combinations)
     with np.errstate(all="ignore"):
         errors = np.sqrt(covariance.diagonal())
-        scaled = combinations @ smoother.block.coefficients / errors
+        scaled = (combinations @ smoother.block.coefficients - values) / errors
     if np.isfinite(scaled).all() and df < (statistics.clusters or np.inf):
         correlation = covariance / np.outer(errors, errors)
         if not statistics.clusters or np.linalg.eigvalsh(correlation)[0] > _SINGULAR:
@@ -60,22 +69,15 @@ class Coefficients:
     """Under patsy's names; NaN for an aliased one. A lone local term has none."""
 
     def __init__(self, statistics: Statistics) -> None:
-        self._statistics, block, parametric = (
-            statistics,
-            statistics.smoother.block,
-            statistics.problem.parametric,
-        )
+        self._statistics, block = statistics, statistics.smoother.block
+        parametric, self.values = statistics.problem.parametric, np.empty(0)
         self._map: Any = np.empty((0, 0))  # from the first of the design's coefficients
-        self.values = np.empty(0)
         if block is not None:
-            means = block.solution.means
-            self._map = parametric.parameter_map if means is None else means[None]
-            self._map = (
-                self._map
-                if block.design.parametric.terms or means is not None
-                else np.empty((0, 0))
-            )
-            self.values = self._map @ block.coefficients[: self._map.shape[1]]
+            if block.solution.means is not None:
+                self._map = block.solution.means[None]
+            elif block.design.parametric.terms:
+                self._map = parametric.parameter_map
+            self.values = self.of(block.coefficients)
             for term in block.design.parametric.terms:
                 first = parametric.names.index(term.names[0])
                 self.values[first + block.solution.dropped[term.label]] = np.nan
@@ -83,7 +85,11 @@ class Coefficients:
         # A factor of many levels, in a model whose covariance is that of its own design.
         self._is_large = not isinstance(self._map, np.ndarray) and block is statistics.smoother
 
-    def _combinations(self, own: Array) -> Array:
+    def of(self, coefficients: Array) -> Array:
+        """From the design's, or from columns of them."""
+        return self._map @ coefficients[: self._map.shape[1]]
+
+    def combinations(self, own: Array) -> Array:
         block = self._statistics.smoother.block
         assert block is not None
         if (count := own.sum()) * block.design.width > MAX_MATRIX_ENTRIES:
@@ -104,9 +110,7 @@ class Coefficients:
         known, statistics = np.isfinite(self.values), self._statistics
         if not known.any():
             return np.full((len(known), len(known)), np.nan)
-        own = statistics.spread(
-            statistics.smoother.coefficient_covariance, self._combinations(known)
-        )
+        own = covariance_of(statistics, self.combinations(known))
         covariance = np.full((len(known), len(known)), np.nan)
         covariance[np.ix_(known, known)] = own
         return covariance
@@ -121,7 +125,9 @@ class Coefficients:
             scale, covariance = block.full_covariance(noise)
             return scale * covariance.of_rows(Rows.of(self._map))
 
-        return np.sqrt(np.maximum(self._statistics.spread(variances), 0)) + 0 * self.values
+        learning = adaptation(self._statistics)
+        total = self._statistics.spread(variances) + (variances(learning.noise) if learning else 0)
+        return np.sqrt(np.maximum(total, 0)) + 0 * self.values
 
     @cached_property
     def freedom(self) -> Array | None:
@@ -135,7 +141,7 @@ class Coefficients:
         own &= np.isfinite(self.values)
         if self._is_large and own.sum() > _MOST_INVERTED:
             return self._large_test(np.flatnonzero(own))
-        return wald_test(self._statistics, self._combinations(own))
+        return wald_test(self._statistics, self.combinations(own))
 
     def _large_test(self, own: Array) -> Test:
         """By conjugate gradients. The covariance is near to diagonal plus a matrix of low rank."""
@@ -171,7 +177,7 @@ class Coefficients:
             odds, columns = np.maximum(leverage, 0) / left, {}
             if (block := smoother.block) and 0 < len(self.names) * len(left) <= _MOST_DFBETAS:
                 known = np.isfinite(self.values)
-                rows = self._combinations(known | True) * known[:, None]
+                rows = self.combinations(known | True) * known[:, None]
                 pulls = student / np.sqrt(left * whole.counts)
                 errors = np.sqrt(block.coefficient_covariance(rows, Noise()).diagonal())
                 directions = np.ascontiguousarray((block.solution.posterior @ rows.T).T)

@@ -78,11 +78,24 @@ class Functional:
         """Of each point, if they differ."""
         windows = self.statistics.noises[0].freedom
         if dfs := [df for label, df in windows.items() if self.query.concerns(label)]:
-            return np.full(self.query.count, min(dfs))
-        satterthwaite, block = self.statistics.satterthwaite, self.statistics.smoother.block
-        if satterthwaite is None or block is None:
-            return None
+            return np.full(len(self.values), min(dfs))
+        satterthwaite = self.statistics.satterthwaite
+        return self._satterthwaite(satterthwaite) if satterthwaite and len(self.values) else None
+
+    def _satterthwaite(self, satterthwaite: Any) -> Array:
+        block = self.statistics.smoother.block
+        assert block is not None
         return block.design.each_row(self.query, satterthwaite.of_rows)
+
+    def _places(self) -> list[Array]:
+        """The predictors of each value."""
+        return list(self.query.columns.values())
+
+    def pvalues(self) -> Array:
+        """For values of 0, such that the pointwise band agrees."""
+        allowance = self.widening * self._critical(0.05) / self.statistics.critical(0.05, self._freedom)
+        with np.errstate(all="ignore"):
+            return self.statistics.tail((self.values / self.errors / allowance) ** 2, 1, self._freedom)
 
     def _critical(self, alpha: float) -> Any:
         """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""
@@ -102,7 +115,7 @@ class Functional:
         if len(usable) < 2:
             return pointwise
         # In order of the predictors, so that the order of the rows does not change the draws.
-        keys = np.vstack([self.values, *self.query.columns.values()])
+        keys = np.vstack([self.values, *self._places()])
         usable = usable[np.lexsort(keys[:, usable])]
         count = min(int(np.clip(_POINTS_A_DF * statistics.smoother.edf, *_POINTS)), len(usable))
         covariance = self.covariance(usable[np.linspace(0, len(usable) - 1, count).astype(np.intp)])

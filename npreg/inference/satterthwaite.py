@@ -34,6 +34,11 @@ class Satterthwaite:
         variances = np.maximum(self._posterior.of_rows(rows), 1e-300)
         return self._freedom([slope.of_rows(rows) / variances for slope in self._slopes])
 
+    def of_combinations(self, combinations: Array) -> Array:
+        lines = combinations.T
+        variances = np.maximum((lines * (self._posterior @ lines)).sum(axis=0), 1e-300)
+        return self._freedom([(lines * (s @ lines)).sum(axis=0) / variances for s in self._slopes])
+
     def _freedom(self, shares: list[Array]) -> Array:
         slopes = np.array([*shares, -np.ones_like(shares[0])])
         spread = np.einsum("ji,jk,ki->i", slopes, self._covariance, slopes)
@@ -41,9 +46,8 @@ class Satterthwaite:
 
     def of_test(self, combinations: Array) -> float:
         """Of the F with the same mean as the uncorrelated squares (Fai and Cornelius 1996)."""
-        variances, vectors = np.linalg.eigh(combinations @ (self._posterior @ combinations.T))
-        lines = combinations.T @ vectors
-        each = self._freedom([(lines * (s @ lines)).sum(axis=0) / variances for s in self._slopes])
+        vectors = np.linalg.eigh(combinations @ (self._posterior @ combinations.T))[1]
+        each = self.of_combinations(vectors.T @ combinations)
         if each.min() <= 2:
             return float(each.min())
         mean = (each / (each - 2)).sum()

@@ -298,6 +298,11 @@ class Statistics:
             return math.inf
         return -float(self._deviances(np.log([self.likeliest_scale]))[0]) / 2
 
+    @cached_property
+    def llnull(self) -> float:
+        problem = replace(self.fit.written, parametric=ParametricPart.intercept(), smooths=())
+        return Statistics(estimate(replace(problem, validation=None)), "nonrobust").llf
+
     @property
     def parameter_count(self) -> float:
         """All that was estimated but the scale, which statsmodels does not count."""

@@ -25,7 +25,8 @@ def anova(*results: Any) -> pd.DataFrame:
     Parameters
     ----------
     *results : SmoothResults
-        Two or more, on the same rows, usually from the smallest model up.
+        Two or more, on the same rows, usually from the smallest model up. Some may be statsmodels'
+        OLS, WLS or GLM fits from formulas.
 
     Returns
     -------
@@ -41,8 +42,10 @@ def anova(*results: Any) -> pd.DataFrame:
     >>> print(npreg.anova(line, curve)["pvalue"].iloc[-1] < 1e-10)
     True
     """
-    if len(results) < 2 or not all(isinstance(result, SmoothResults) for result in results):
+    own = [result for result in results if isinstance(result, SmoothResults)]
+    if len(results) < 2 or not own:
         raise ValueError("anova() takes two or more fits, as in anova(small.fit(), large.fit())")
+    results = tuple(r if isinstance(r, SmoothResults) else _refitted(r, own[0]) for r in results)
     fits = [result.labelled_fit for result in results]
     tests = [Test(np.nan, np.nan, np.nan), *map(_step, fits, fits[1:])]
     sizes = [(r.edf, r.df_resid, r.deviance, r.aic) for r in results]
@@ -51,6 +54,30 @@ def anova(*results: Any) -> pd.DataFrame:
         index=pd.Index([result.formula for result in results], name="model"),
         columns=["edf", "df_resid", "deviance", "aic", "df_diff", "statistic", "pvalue"],
     )
+
+
+def _refitted(result: Any, like: Any) -> SmoothResults:
+    """A statsmodels fit, as the same fit of ours."""
+    model: Any = getattr(result, "model", None)
+    if type(model).__name__ not in ("OLS", "WLS", "GLM") or not hasattr(model.data, "frame"):
+        raise ValueError(
+            "anova() takes fits by npreg, and by statsmodels' ols, wls or glm from a formula, as in "
+            f"anova(small.fit(), large.fit()); not {type(result).__name__}"
+        )
+    data = pd.DataFrame(model.data.frame)
+    data = data.iloc[np.delete(np.arange(len(data)), getattr(model.data, "missing_row_idx", []))]
+    options = {"weights": model.weights} if type(model).__name__ == "WLS" else {}
+    if type(model).__name__ == "GLM":
+        shifts = [getattr(model, name, None) for name in ("offset", "exposure")]
+        shifts, family = [shift for shift in shifts if shift is not None], model.family
+        options = {"weights": model.var_weights, "freq_weights": model.freq_weights}
+        options = {name: values for name, values in options.items() if (values != 1).any()}
+        options |= {"family": family, "offset": sum(shifts) if shifts else None}
+    formula = getattr(model.formula, "formula", model.formula)
+    groups = {"groups": result.cov_kwds["groups"]} if result.cov_type == "cluster" else None
+    lags = {"maxlags": result.cov_kwds["maxlags"]} if result.cov_type == "HAC" else None
+    refit = like.model.from_formula(formula, data, eval_env={}, **options)
+    return refit.fit(cov_type=result.cov_type, cov_kwds=groups or lags)
 
 
 def _step(first: LabelledFit, second: LabelledFit) -> Test:

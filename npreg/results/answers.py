@@ -13,6 +13,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.errors import EmptyWindowWarning, RankWarning, warn
 from npreg.fitting.smoother import Noise
+from npreg.inference.draws import posterior_draws
 from npreg.inference.functionals import Functional, allowing_for_selection, functional
 from npreg.inference.statistics import Statistics
 from npreg.limits import MAX_MATRIX_ENTRIES
@@ -21,7 +22,7 @@ from npreg.results.notes import lowered_message
 from npreg.results.prediction import Prediction
 from npreg.results.requests import Request, request
 from npreg.terms.query import Query
-from npreg.terms.validation import flag, one_of
+from npreg.terms.validation import flag, one_of, whole
 
 
 def _warn_of_windows(statistics: Statistics, asked: Request, values: Array) -> None:
@@ -43,25 +44,61 @@ def prediction(
     which: str = "mean",
 ) -> Prediction:
     """`weights` are those of new observations, if there is to be an interval for them."""
-    statistics, query = fit.statistics, asked.query
-    is_linear = one_of("which", which, ["mean", "linear"]) == "linear"
-    weights = None if is_linear and statistics.likelihood.family is not None else weights
+    query, linear = asked.query, is_linear(which)
+    weights = None if linear and fit.statistics.likelihood.family is not None else weights
+    estimates = partial(functional, query=query, offset=offset, is_linear=linear)
+    is_mean = query.term is None and query.is_value and not linear
+    return with_bands(fit, asked, estimates, is_mean, weights, bias_corrected)
 
-    def estimates(is_corrected: bool) -> Functional:
-        parity = sum(query.derivatives[0].orders.values()) % 2
-        return functional(
-            fit.corrected(parity) if is_corrected else statistics, query, offset, is_linear
-        )
+
+def is_linear(which: str) -> bool:
+    return one_of("which", which, ["mean", "linear"]) == "linear"
+
+
+def with_bands(
+    fit: LabelledFit,
+    asked: Request,
+    estimates: Callable[[Statistics], Functional],
+    is_mean: bool,
+    weights: Callable[[], Array] | None,
+    bias_corrected: bool,
+) -> Prediction:
+    statistics = fit.statistics
+
+    def corrected() -> Functional:
+        return estimates(fit.corrected(sum(asked.query.derivatives[0].orders.values()) % 2))
 
     def banded(found: Functional) -> Functional:
         return allowing_for_selection(found, statistics, found.statistics is statistics)
 
     has_bias = bool(statistics.problem.locals)
-    found = estimates(is_corrected := flag("bias_corrected", bias_corrected) and has_bias)
+    is_corrected = flag("bias_corrected", bias_corrected) and has_bias
+    found = corrected() if is_corrected else estimates(statistics)
     _warn_of_windows(found.statistics, asked, found.values)
-    unbiased = (lambda: banded(estimates(True))) if has_bias and not is_corrected else None
-    is_mean = query.term is None and query.is_value and not is_linear
+    unbiased = (lambda: banded(corrected())) if has_bias and not is_corrected else None
     return Prediction(found, asked, is_mean, partial(banded, found), unbiased, weights)
+
+
+def sample(fit: LabelledFit, asked: Request, offset: Any, size: Any, random: Any) -> Array:
+    """Of the mean, at the complete rows."""
+    found, likelihood = functional(fit.statistics, asked.query, offset), fit.statistics.likelihood
+    _warn_of_windows(fit.statistics, asked, found.values)
+    draws = posterior_draws(found, whole("size", size, 1, MAX_MATRIX_ENTRIES), random)
+    with np.errstate(all="ignore"):
+        means = likelihood.mean(draws)
+    return np.where(likelihood.is_outside(means), np.nan, means)
+
+
+def simulate(
+    fit: LabelledFit, asked: Request, offset: Any, weights: Any, size: Any, random: Any
+) -> Array:
+    statistics, means = fit.statistics, sample(fit, asked, offset, size, random)
+    own, is_known = new_weights(fit, asked, weights)()[:, None], np.isfinite(means)
+    if not own.all():
+        raise ValueError("the weights of new responses must be above 0")
+    means = np.where(is_known, means, statistics.rows.survey.mean)
+    draws = statistics.likelihood.draws(means, statistics.predictive_scale, own, random)
+    return np.where(is_known, draws, np.nan)
 
 
 def new_weights(fit: LabelledFit, asked: Request, given: Any) -> Callable[[], Array]:
@@ -100,15 +137,15 @@ def bias_variance(
     statistics, keys = fit.statistics, fit.frame.predictor_keys
     if statistics.likelihood.family is not None:
         raise ValueError("bias_variance is for Gaussian fits, which are linear in y")
-    asked, whole = request(fit, newdata), statistics.rows.whole
-    predictors = fit.decoded(whole.columns, keys, fit.frame.index)
+    asked, rows = request(fit, newdata), statistics.rows.whole
+    predictors = fit.decoded(rows.columns, keys, fit.frame.index)
     spread = _call(sigma, predictors) if callable(sigma) else np.asarray(sigma, float)
-    if spread.shape not in ((), whole.y.shape) or not (spread >= 0).all():
+    if spread.shape not in ((), rows.y.shape) or not (spread >= 0).all():
         raise ValueError(
-            f"sigma must be 0 or more: one value, or one for each of {len(whole.y)} rows"
+            f"sigma must be 0 or more: one value, or one for each of {len(rows.y)} rows"
         )
-    if whole.timeline is None:
-        noise = Noise(variances=spread**2 / whole.weights, bayesian=False)
+    if rows.timeline is None:
+        noise = Noise(variances=spread**2 / rows.weights, bayesian=False)
     elif spread.ndim:
         raise ValueError("with ar1=, sigma must be a single value")
     else:

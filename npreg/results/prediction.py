@@ -42,11 +42,24 @@ class Prediction:
         self._likelihood = estimates.statistics.likelihood if is_mean else Gaussian()
         self._unbiased, self._new_weights = unbiased, new_weights
 
+    def _shown(self) -> pd.DataFrame:
+        try:
+            return self.summary_frame().dropna(axis=1, how="all")
+        except ValueError:  # a model of the variance lacks a column
+            return pd.concat([self.predicted_mean, self.se_mean, self.conf_int()], axis=1).set_axis(_COLUMNS[:4], axis=1)
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def _repr_html_(self) -> str:
+        return self._shown().to_html(max_rows=pd.get_option("display.max_rows"))
+
     def _series(self, values: Array) -> pd.Series:
         return pd.Series(self._asked.spread(values), index=self._asked.index, copy=True)
 
     @cached_property
-    def _banded(self) -> Functional:
+    def banded(self) -> Functional:
+        """The engine's record of the estimates, for npreg's own functions. It may change."""
         return self._make_banded()
 
     @cached_property
@@ -60,10 +73,10 @@ class Prediction:
     @cached_property
     def _errors(self) -> Array:
         if self._likelihood.family is None:
-            return self._banded.errors
+            return self.banded.errors
         slopes = self._likelihood.mean_slopes(self._estimates.values)[0]
         slopes = np.where(np.isnan(slopes) & np.isfinite(self._mean), 0, slopes)  # inf / inf
-        return self._banded.errors * np.abs(slopes)
+        return self.banded.errors * np.abs(slopes)
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -74,6 +87,18 @@ class Prediction:
     def se_mean(self) -> pd.Series:
         """Their standard errors."""
         return self._series(self._errors)
+
+    @property
+    def se_obs(self) -> pd.Series:
+        """The standard errors of new observations; NaN for a derivative, contrast or average."""
+        if self._new_weights is None:
+            return self._series(self._mean * np.nan)
+        return self._series(np.sqrt(self._observation_variance(self._new_weights())))
+
+    def _observation_variance(self, weights: Array) -> Array:
+        scale = self._estimates.statistics.predictive_scale
+        with np.errstate(all="ignore"):
+            return scale * self._likelihood.variance(self._mean) / weights + self._errors**2
 
     def conf_int(
         self, alpha: float = 0.05, obs: bool = False, simultaneous: bool = False
@@ -104,7 +129,7 @@ class Prediction:
         return pd.DataFrame(dict(zip(_COLUMNS, columns)), index=self._asked.index)
 
     def _mean_band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
-        lower, upper = self._banded.band(alpha, simultaneous)
+        lower, upper = self.banded.band(alpha, simultaneous)
         if simultaneous and self._unbiased is not None:
             # Somewhere the bias is large, so the band must also hold one that is free of it.
             unbiased = self._unbiased().band(alpha, True)
@@ -117,8 +142,7 @@ class Prediction:
             return mean * np.nan, mean * np.nan
         weights, critical = self._new_weights(), statistics.critical(alpha)
         with np.errstate(all="ignore"):
-            noise = statistics.predictive_scale * self._likelihood.variance(mean) / weights
-            variance = noise + self._errors**2
+            variance = self._observation_variance(weights)
             if self._likelihood.name == "Gaussian":  # Student's t allows for the estimated scale
                 return mean - critical * np.sqrt(variance), mean + critical * np.sqrt(variance)
             levels = np.array([alpha / 2, 1 - alpha / 2])

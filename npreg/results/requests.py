@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from numbers import Integral
@@ -112,6 +112,19 @@ def _excluded(fit: LabelledFit, exclude: Any) -> frozenset[str]:
     return frozenset(found)
 
 
+def as_table(frame: Frame, data: Any, keys: Sequence[str] | None = None) -> Table:
+    """Plain values are those of the one column that the predictors need."""
+    if isinstance(data, Table):
+        return data
+    expressions, keys = frame.recipe.expressions, frame.predictor_keys if keys is None else keys
+    names = list(dict.fromkeys(name for key in keys for name in expressions[key].columns))
+    is_unnamed = isinstance(data, pd.Series) and data.name is None and data.index.dtype.kind in "iu"
+    is_plain = isinstance(data, list | tuple | range | np.ndarray | pd.Index) or pd.api.types.is_scalar(data)
+    if len(names) == 1 and (is_unnamed or (is_plain and np.ndim(data) < 2)):
+        data = pd.Series(data).to_frame(names[0])
+    return Table(data)
+
+
 def request(
     fit: LabelledFit,
     newdata: Any,
@@ -127,7 +140,9 @@ def request(
     keys = tuple(dict.fromkeys(chain(*kept))) if term is None else frame.term_keys[term]
     numeric = [key for key in keys if frame.recipe.codings[key].kind != "category"]
     orders = _orders(frame.recipe, numeric, deriv, is_term=term is not None)
-    rows = None if newdata is None else frame.recipe.apply(newdata, keys)
+    rows = newdata
+    if not isinstance(newdata, NewRows | None):
+        rows = frame.recipe.apply(as_table(frame, newdata, keys), keys)
     derivatives, through = _derivatives(frame.recipe, numeric, orders, rows)
     query = replace(
         Query.at(source.whole) if rows is None else Query(rows.columns, len(rows.complete)),

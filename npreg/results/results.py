@@ -13,7 +13,9 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.checks import Check
 from npreg.inference.variances import standard_deviation
-from npreg.results import answers, forecasting
+from npreg.results import algebra, answers, comparisons
+from npreg.results.effects import effect
+from npreg.results.margins import Margins, margins, forecasting
 from npreg.results.fitted_terms import FittedLocal, fitted_terms
 from npreg.results.influence import Influence
 from npreg.results.labelled import LabelledFit
@@ -22,6 +24,7 @@ from npreg.results.requests import request
 from npreg.results.saving import to_content
 from npreg.results.summary import summarise
 from npreg.storage import archive
+from npreg.terms.validation import flag
 
 
 class Model(Protocol):
@@ -139,6 +142,11 @@ class SmoothResults:
         return self._fit.series(self._statistics.errors)
 
     @property
+    def resid_response(self) -> pd.Series:
+        """`resid`, under the name that statsmodels' GLM has for it."""
+        return self.resid
+
+    @property
     def resid_pearson(self) -> pd.Series:
         """Residuals that share the variance `scale`: weighted, and whitened under ``ar1=``."""
         return self._fit.series(self._statistics.pearson_residuals)
@@ -185,6 +193,21 @@ class SmoothResults:
     def df_resid_inference(self) -> float:
         """Of the t and F distributions: `df_resid`, or the number of clusters less 1."""
         return self._statistics.df_inference
+
+    @property
+    def df_model(self) -> float:
+        """The edf, less 1 for the constant."""
+        return self.edf - self._statistics.has_constant
+
+    @property
+    def mse_resid(self) -> float:
+        """`ssr` over `df_resid`."""
+        return self.ssr / self.df_resid if self.df_resid else np.nan
+
+    @property
+    def llnull(self) -> float:
+        """The `llf` of the intercept alone, with any offset."""
+        return self._statistics.llnull
 
     @property
     def ssr(self) -> float:
@@ -271,8 +294,29 @@ class SmoothResults:
         coefficients = self._fit.coefficients
         return pd.Series(coefficients.values, coefficients.names, float, copy=True)
 
-    def cov_params(self) -> pd.DataFrame:
-        """The covariance of `params`.
+    @property
+    def coefficients(self) -> pd.Series:
+        """`params`, with 0 for an aliased one, and then those of every spline and random effect.
+
+        The last level of a random effect stands for one that the fit has not seen.
+        """
+        return algebra.Algebra(self._fit).coefficients()
+
+    def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
+        """The columns whose product with `coefficients` is the linear predictor, less any offset.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ s(Wind) + Temp", npreg.datasets.load("airquality")).fit()
+        >>> np.allclose(fit.design_matrix() @ fit.coefficients, fit.fittedvalues)
+        True
+        """
+        return algebra.Algebra(self._fit).design_matrix(newdata)
+
+    def cov_params(self, *, full: bool = False) -> pd.DataFrame:
+        """The covariance of `params`; or if `full`, of all the `coefficients`.
 
         Examples
         --------
@@ -281,6 +325,8 @@ class SmoothResults:
         >>> npreg.smooth("Ozone ~ s(Wind) + Temp", air).fit().cov_params().shape
         (2, 2)
         """
+        if full:
+            return algebra.Algebra(self._fit).covariance()
         names = self._fit.coefficients.names
         return pd.DataFrame(self._fit.coefficients.covariance, names, names, copy=True)
 
@@ -325,6 +371,39 @@ class SmoothResults:
         """The coefficients that the data do not identify, which R shows as NA."""
         block = self._statistics.smoother.block
         return [*self.params.index[self.params.isna()], *(block.solution.aliased if block else [])]
+
+    def t_test(self, r_matrix: Any) -> Any:
+        """Test linear hypotheses on `params`, each by itself.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As in statsmodels: text such as ``"a = b, c = 1"``, a matrix R for R b = 0, or (R, q).
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ Wind + Temp", npreg.datasets.load("airquality")).fit()
+        >>> fit.t_test("Temp = 1").tvalue.round(2).tolist()
+        [3.36]
+        """
+        return algebra.t_test(self._fit, r_matrix)
+
+    def f_test(self, r_matrix: Any) -> Any:
+        """Test the hypotheses of `t_test` together, against F."""
+        return algebra.joint_test(self._fit, r_matrix, True)
+
+    def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
+        """As `f_test`; but against chi-squared if the scale is known, unless `use_f` says otherwise.
+
+        The statistic is always a scalar.
+        """
+        use_f = self._statistics.is_studentised if use_f is None else use_f
+        return algebra.joint_test(self._fit, r_matrix, use_f)
 
     def wald_test_terms(self) -> pd.DataFrame:
         """Test each parametric term as a whole, such as all the levels of a factor.
@@ -464,7 +543,8 @@ class SmoothResults:
         Parameters
         ----------
         newdata : DataFrame or dict, optional
-            By default, the rows of the fit. A row with a missing value gives NaN.
+            By default, the rows of the fit. A row with a missing value gives NaN. With one
+            predictor, its values will do.
         deriv : int or dict
             The order of the derivative, or orders by predictor, such as ``{"x1": 1}``. It is per
             day for times. A local fit gives the derivative of its local polynomial.
@@ -499,6 +579,7 @@ class SmoothResults:
         exposure: Any = None,
         which: str = "mean",
         exclude: Any = None,
+        average: bool = False,
     ) -> Prediction:
         """Predictions with standard errors and bands.
 
@@ -513,6 +594,8 @@ class SmoothResults:
         weights : array_like, optional
             Of the new observations, for their interval. By default the model's weights column if
             the new data have it, or else 1.
+        average : bool
+            Give one row: the mean over the complete rows, with a band by the delta method.
 
         Examples
         --------
@@ -525,7 +608,170 @@ class SmoothResults:
         fit, asked = self._fit, request(self._fit, newdata, deriv, exclude=exclude)
         new_weights = answers.new_weights(fit, asked, weights) if asked.query.is_value else None
         offset = asked.offset(self._frame, offset, exposure)
+        if flag("average", average):
+            return comparisons.average(fit, asked, offset, which, bias_corrected)
         return answers.prediction(fit, asked, offset, new_weights, bias_corrected, which)
+
+    def contrast(
+        self,
+        newdata: Any,
+        reference: Any,
+        which: str = "mean",
+        average: bool = False,
+        *,
+        deriv: Any = 0,
+        exclude: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Prediction:
+        """The fit at `newdata` less the fit at `reference`, row by row, with bands.
+
+        Parameters
+        ----------
+        newdata, reference : DataFrame or dict
+            They are matched by position. The reference may also be a single row. On the scale of
+            the linear predictor, random effects whose groups neither names are left out.
+        which, average, deriv, exclude, offset, exposure
+            As for `get_prediction`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ Wind + Temp", npreg.datasets.load("airquality")).fit()
+        >>> gap = fit.contrast({"Wind": [5], "Temp": [80]}, {"Wind": [5], "Temp": [70]})
+        >>> gap.predicted_mean.round(1).tolist(), gap.se_mean.round(1).tolist()
+        ([18.4], [2.5])
+        """
+        options = which, average, deriv, exclude, offset, exposure
+        return comparisons.contrast(self._fit, (newdata, reference), *options)
+
+    def get_margeff(
+        self, newdata: Any = None, *, which: str = "mean", offset: Any = None, exposure: Any = None
+    ) -> Margins:
+        """The average slope in each numeric column, and the average difference of each level of a
+        factor from its first.
+
+        Parameters
+        ----------
+        newdata : DataFrame or dict, optional
+            The rows to average over; by default, those of the fit.
+        which, offset, exposure
+            As for `predict`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ s(Wind) + Temp", npreg.datasets.load("airquality")).fit()
+        >>> list(fit.get_margeff().margeff.index)
+        ['Temp', 'Wind']
+        """
+        return margins(self._fit, newdata, which, offset, exposure)
+
+    def get_effect(
+        self,
+        x: str,
+        by: str | None = None,
+        at: Any = None,
+        deriv: int = 0,
+        *,
+        levels: Any = None,
+        which: str = "mean",
+        alpha: float = 0.05,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """The response against one column, with the other predictors averaged over their rows.
+
+        Random effects are left out, unless their groups are `x`, `by` or in `at`.
+
+        Parameters
+        ----------
+        x : str
+            A column. It runs over its levels, or over the range that it has in each curve's rows.
+        by : str, optional
+            A curve for each level of this column; for a number, at three quantiles.
+        at : dict, optional
+            Values at which to hold other columns. It may also list those of `x` and of `by`.
+        deriv : int
+            The order of the derivative in `x`.
+        levels : pair, optional
+            Two values of `by`. The result is the first one's curve less the second's.
+        which, alpha, simultaneous
+            As for `get_prediction` and its `summary_frame`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `x`, any `by`, and then `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ te(Wind, Temp)", npreg.datasets.load("airquality")).fit()
+        >>> list(fit.get_effect("Wind", by="Temp"))
+        ['Wind', 'Temp', 'mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
+        """
+        return effect(self._fit, x, by, at, deriv, levels, which, alpha, simultaneous)
+
+    def sample(
+        self,
+        newdata: Any = None,
+        size: int = 1000,
+        rng: Any = None,
+        *,
+        exclude: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> pd.DataFrame:
+        """Draws of the mean from its posterior: a row for each point, and a column for each draw.
+
+        Parameters
+        ----------
+        newdata, exclude, offset, exposure
+            As for `predict`.
+        size : int
+            The number of draws.
+        rng : int or numpy.random.Generator, optional
+            A seed, or the source of the draws.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle")).fit()
+        >>> troughs = fit.sample(range(15, 30), 200, rng=0).idxmin() + 15
+        >>> print(troughs.median())
+        21.0
+        """
+        asked, random = request(self._fit, newdata, exclude=exclude), np.random.default_rng(rng)
+        offset = asked.offset(self._frame, offset, exposure)
+        draws = answers.sample(self._fit, asked, offset, size, random)
+        return pd.DataFrame(asked.spread(draws), asked.index)
+
+    def simulate(
+        self,
+        newdata: Any = None,
+        size: int = 1,
+        rng: Any = None,
+        *,
+        weights: Any = None,
+        exclude: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> pd.DataFrame:
+        """New responses: the family's noise about each draw of `sample`, independent between rows.
+
+        `weights` is as for `get_prediction`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle")).fit()
+        >>> fit.simulate(size=3, rng=0).shape
+        (133, 3)
+        """
+        asked, random = request(self._fit, newdata, exclude=exclude), np.random.default_rng(rng)
+        offset = asked.offset(self._frame, offset, exposure)
+        draws = answers.simulate(self._fit, asked, offset, weights, size, random)
+        return pd.DataFrame(asked.spread(draws), asked.index)
 
     def forecast(
         self,
@@ -751,7 +997,9 @@ class SmoothResults:
         >>> list(fit.get_influence())
         ['cooks_d', 'standard_resid', 'hat_diag', 'dffits_internal', 'student_resid', 'dffits']
         """
-        return Influence(self._fit.coefficients.influence(), index=self._frame.index)
+        table = Influence(self._fit.coefficients.influence(), index=self._frame.index)
+        table.edf, table.df_resid = self.edf, self.df_resid
+        return table
 
     def summary(self, alpha: float = 0.05) -> Any:
         """A statsmodels ``Summary``, with `as_text`, `as_html`, `as_latex` and `as_csv`.

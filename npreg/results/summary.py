@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -147,7 +148,7 @@ def _how_chosen(results: SmoothResults) -> str:
 
 
 def _coefficients(results: SmoothResults, alpha: float) -> Block:
-    letter, intervals = "t" if results.use_t else "z", results.conf_int(alpha)
+    letter, intervals = "t" if results.labelled_fit.statistics.is_studentised else "z", results.conf_int(alpha)
     header = [
         "",
         "coef",
@@ -168,21 +169,16 @@ def _coefficients(results: SmoothResults, alpha: float) -> Block:
         intervals[1],
     ]
     columns = (column[is_shown[: len(column)]] for column in [results.params.index, *table])
-    rows = [
+    return Block(header, estimate_rows(zip(*columns)))
+
+
+def estimate_rows(table: Iterable[Any]) -> list[list[str]]:
+    return [
         [name, "aliased", *[""] * 5]
         if math.isnan(value)
-        else [
-            name,
-            _number(value),
-            _number(error, 3),
-            _number(t, 3),
-            _pvalue(p),
-            _number(low, 4),
-            _number(high, 4),
-        ]
-        for name, value, error, t, p, low, high in zip(*columns)
+        else [name, _number(value), _number(error, 3), _number(t, 3), _pvalue(p), _number(low, 4), _number(high, 4)]
+        for name, value, error, t, p, low, high in table
     ]
-    return Block(header, rows)
 
 
 def _factors(results: SmoothResults) -> Block:
@@ -194,7 +190,7 @@ def _factors(results: SmoothResults) -> Block:
             for label, df, value, p in tests
             if df > 1
         ]
-    return Block(["Term as a whole", "df", "F" if results.use_t else "chi2", "p-value"], rows)
+    return Block(["Term as a whole", "df", "F" if results.labelled_fit.statistics.is_studentised else "chi2", "p-value"], rows)
 
 
 def _smooths(results: SmoothResults) -> Block:
@@ -213,7 +209,7 @@ def _smooths(results: SmoothResults) -> Block:
         "basis",
         "smoothing",
         "edf",
-        "F" if results.use_t else "chi2",
+        "F" if results.labelled_fit.statistics.is_studentised else "chi2",
         "p-value",
     ]
     return Block(header, rows)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,20 @@ class Query:
     @classmethod
     def at(cls, chunk: Chunk) -> Query:
         return cls(chunk.columns, len(chunk.y), is_training=chunk.place is None)
+
+    @classmethod
+    def stacked(cls, queries: Sequence[Query]) -> Query:
+        """The points of each in turn. They must ask the same of them."""
+        first, derivatives = queries[0], []
+        if len(queries) == 1:
+            return first
+        for parts in zip(*(query.derivatives for query in queries)):
+            factors: list[Any] = [part.factor for part in parts]
+            factor = None if factors[0] is None else np.concatenate(factors, axis=-1)
+            derivatives.append(PartialDerivative(parts[0].orders, factor))
+        columns = {k: np.concatenate([q.columns[k] for q in queries], -1) for k in first.columns}
+        count = sum(query.count for query in queries)
+        return replace(first, columns=columns, count=count, derivatives=tuple(derivatives), is_training=False)
 
     @property
     def is_value(self) -> bool:

@@ -1,0 +1,112 @@
+"""Differences and averages of predictions or slopes, which are linear functionals too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.caching import cached_property
+from npreg.inference.coefficients import covariance_of
+from npreg.inference.functionals import Functional
+from npreg.linalg.covariance import WORK_ENTRIES
+from npreg.parallel import chunks
+from npreg.terms.query import PartialDerivative, Query
+
+#: A local fit has no coefficients, so the variance of an average comes from the covariance of its
+#: points. They are thinned to about so many in all, but to no fewer than so many for one average.
+_LOCAL_POINTS, _LEAST_POINTS = 2000, 10
+
+#: Variances are found for so many results at a time.
+_AT_A_TIME = 200
+
+
+def of_the_mean(found: Functional) -> Functional:
+    """From the linear predictor to the mean, by the delta method."""
+    likelihood = found.statistics.likelihood
+    if likelihood.family is None or not found.query.is_value:
+        return found
+    slopes = np.nan_to_num(likelihood.mean_slopes(found.values)[0])
+    query = replace(found.query, derivatives=(PartialDerivative({}, slopes),))
+    return replace(found, query=query, values=likelihood.mean(found.values))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pooled(Functional):
+    """Each result is the average of a run of points, less that of a second side's, if there is one.
+
+    The query holds the first side's runs, and then the second's.
+    """
+
+    signs: Array
+    shares: Array  # of the points of a run
+    order: Array  # of those points, by their values
+
+    @classmethod
+    def of(cls, sides: Sequence[Functional], weights: Array) -> Pooled:
+        shares, signs = weights / weights.sum(), np.array([1.0, -1.0])[: len(sides)]
+        runs = np.array([side.values for side in sides]).reshape(len(sides), -1, len(shares))
+        query, values = Query.stacked([side.query for side in sides]), signs @ (runs @ shares)
+        order = np.argsort(runs[0, :1].ravel(), kind="stable")
+        return cls(sides[0].statistics, query, values, signs=signs, shares=shares, order=order)
+
+    def _pooling(self, results: Array, points: Array, shares: Array) -> tuple[Query, Any]:
+        """Some results, from these points of each run: a query, and the matrix that pools it."""
+        from scipy import sparse
+
+        runs = results[:, None] + len(self.values) * np.arange(len(self.signs))
+        places = (runs[:, :, None] * len(self.shares) + points).ravel()
+        loads = np.tile(np.outer(self.signs, shares).ravel(), len(results))
+        starts = np.arange(len(results) + 1) * len(self.signs) * len(points)
+        pooling = sparse.csr_array((loads, np.arange(len(loads)), starts), (len(results), len(loads)))
+        return self.query.take(places), pooling
+
+    @cached_property
+    def _combinations(self) -> Any:
+        """Of the design's columns, a sparse row for each result."""
+        block, count = self.statistics.smoother.block, len(self.shares)
+        assert block is not None
+        query, pooling = self._pooling(np.arange(len(self.values)), np.arange(count), self.shares)
+        design, pooling = block.design, pooling.tocsc()
+        parts = chunks(query.count, design.chunk_rows)
+        products = [pooling[:, p] @ design.rows(query.take(p)).to_sparse(design.width) for p in parts]
+        return sum(products[1:], products[0]).tocsr()
+
+    def _thinned(self) -> tuple[Array, Array]:
+        most = max(_LEAST_POINTS, _LOCAL_POINTS // len(self.values) // len(self.signs))
+        if len(self.shares) <= most:
+            return np.arange(len(self.shares)), self.shares
+        marks = np.cumsum(self.shares[self.order]).searchsorted((np.arange(most) + 0.5) / most)
+        return self.order[marks], np.full(most, 1 / most)
+
+    def covariance(self, points: Array) -> Array:
+        statistics = self.statistics
+        if statistics.problem.locals:
+            query, pooling = self._pooling(points, *self._thinned())
+            between = Functional(statistics, query, np.empty(0)).covariance(np.arange(query.count))
+            return pooling @ (pooling @ between).T
+        return covariance_of(statistics, self._combinations[points].toarray())
+
+    def _parts(self) -> list[Array]:
+        block = self.statistics.smoother.block
+        size = min(_AT_A_TIME, 1 + WORK_ENTRIES // (block.design.width if block else 1))
+        return [np.arange(part.start, part.stop) for part in chunks(len(self.values), size)]
+
+    @cached_property
+    def errors(self) -> Array:
+        if not len(self.values):
+            return self.values
+        variances = [self.covariance(part).diagonal() for part in self._parts()]
+        return np.sqrt(np.maximum(np.concatenate(variances), 0))
+
+    def _satterthwaite(self, satterthwaite: Any) -> Array:
+        parts = (self._combinations[part].toarray() for part in self._parts())
+        return np.concatenate(list(map(satterthwaite.of_combinations, parts)))
+
+    def _places(self) -> list[Array]:
+        firsts = slice(0, len(self.values) * len(self.shares), len(self.shares))
+        return list(self.query.take(firsts).columns.values())
+

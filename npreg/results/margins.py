@@ -1,0 +1,131 @@
+"""Average marginal effects: slopes, and differences from a factor's first level."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npreg.formula.recipe import NewRows
+from npreg.inference.functionals import Functional
+from npreg.results.comparisons import Side, labelled, pooled, row_weights
+from npreg.results.labelled import LabelledFit
+from npreg.results.rendering import Block, SmoothSummary
+from npreg.results.requests import Request, request
+from npreg.results.scenarios import own_key
+from npreg.results.summary import estimate_rows
+
+#: A factor with more levels than this is taken for a set of controls, and left out.
+_MOST_LEVELS = 100
+
+
+class Margins:
+    """Average marginal effects, from `SmoothResults.get_margeff`.
+
+    Attributes
+    ----------
+    margeff, margeff_se : pandas.Series
+        By a number's column, or by patsy's name for a level.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> fit = npreg.smooth("Ozone ~ s(Wind) + Temp", npreg.datasets.load("airquality")).fit()
+    >>> list(fit.get_margeff().summary_frame())
+    ['dy/dx', 'Std. Err.', 't', 'Pr(>|t|)', 'Conf. Int. Low', 'Cont. Int. Hi.']
+    """
+
+    def __init__(self, fit: LabelledFit, found: dict[str, Functional], omitted: list[str]) -> None:
+        self._fit, self._found, self._omitted = fit, found, omitted
+        self.margeff = self._series([own.values[0] for own in found.values()])
+        self.margeff_se = self._series([own.errors[0] for own in found.values()])
+
+    def _series(self, values: list[Any]) -> pd.Series:
+        return pd.Series(values, list(self._found), float)
+
+    def __repr__(self) -> str:
+        return repr(self.summary_frame())
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`margeff` over `margeff_se`."""
+        return self.margeff / self.margeff_se
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided, for an effect of 0."""
+        return self._series([own.pvalues()[0] for own in self._found.values()])
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The intervals, in columns 0 and 1."""
+        ends = [np.ravel(own.band(alpha, False)) for own in self._found.values()]
+        return pd.DataFrame(ends, list(self._found), [0, 1])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The table, under statsmodels' names."""
+        letter, ends = "t" if self._fit.statistics.is_studentised else "z", self.conf_int(alpha)
+        names = ["dy/dx", "Std. Err.", letter, f"Pr(>|{letter}|)", "Conf. Int. Low", "Cont. Int. Hi."]
+        columns = [self.margeff, self.margeff_se, self.tvalues, self.pvalues, ends[0], ends[1]]
+        return pd.DataFrame(dict(zip(names, columns)))
+
+    def summary(self, alpha: float = 0.05) -> SmoothSummary:
+        """The same, to print."""
+        table, recipe = self.summary_frame(alpha), self._fit.frame.recipe
+        letter = table.columns[2]
+        header = ["", "dy/dx", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        facts = [["Dep. Variable:", recipe.display_name(recipe.response), "Covariance Type:", self._fit.statistics.cov_type]]
+        notes = ["A level's effect is its difference from the first."] * any("[T." in k for k in self._found)
+        notes += [f"{key} has over {_MOST_LEVELS} levels, and is left out; see contrast()." for key in self._omitted]
+        block = Block(header, estimate_rows(table.itertuples()))
+        return SmoothSummary("Average Marginal Effects", recipe.formula, facts, [block], notes)
+
+
+def margins(fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: Any) -> Margins:
+    asked, frame = request(fit, newdata), fit.frame
+    shifts, weights = asked.offset(frame, offset, exposure), row_weights(fit, asked)
+    codings, shown = frame.recipe.codings, labelled(asked.query, pd.RangeIndex(1))
+    factors = [k for k in frame.predictor_keys if codings[k].levels and not codings[k].is_open]
+    omitted = [key for key in factors if len(codings[key].levels) > _MOST_LEVELS]
+    questions = dict(_differences(fit, asked, shifts, [k for k in factors if k not in omitted]))
+    questions |= dict(_slopes(fit, asked, shifts))
+    found = {k: pooled(fit, sides, weights, shown, which).banded for k, sides in questions.items()}
+    return Margins(fit, found, omitted)
+
+
+def _slopes(fit: LabelledFit, asked: Request, shifts: Any) -> Iterator[tuple[str, list[Side]]]:
+    frame, recipe, rows = fit.frame, fit.frame.recipe, asked.rows
+    if rows is None and fit.source is not None:  # for the chain rule
+        places = np.arange(fit.source.count) if frame.positions is None else frame.positions
+        rows = NewRows(fit.source, places, asked.query.columns)
+    numeric = [key for key in frame.predictor_keys if not recipe.codings[key].levels]
+    for name in dict.fromkeys(name for key in numeric for name in recipe.expressions[key].columns):
+        if rows is None or name not in rows.table or rows.table[name].dtype.kind in "iufMm":
+            yield str(name), [(request(fit, rows, {name: 1}).query, shifts)]
+
+
+def _differences(
+    fit: LabelledFit, asked: Request, shifts: Any, keys: list[str]
+) -> Iterator[tuple[str, list[Side]]]:
+    """A column that enters several factors changes in them all."""
+    recipe, query, done = fit.frame.recipe, asked.query, set()
+    for key in keys:
+        names, levels = recipe.expressions[key].columns, recipe.codings[key].levels
+        if key in done:
+            continue
+        is_own = len(names) == 1 and own_key(fit, names[0]) == key
+        alike = recipe.keys_using(names[0], fit.frame.predictor_keys) if is_own else [key]
+        alike = [other for other in alike if not recipe.codings[other].is_open]
+        done |= set(alike)
+        codes = {key: np.arange(len(levels))}
+        if len(alike) > 1 and all(recipe.expressions[other].columns == names for other in alike):
+            codes = recipe.apply({names[0]: list(levels)}, alike).columns
+
+        def at(level: int, codes: dict[str, Any] = codes) -> Side:
+            own = {k: c[..., [level]].repeat(query.count, -1) for k, c in codes.items()}
+            return replace(query, columns=query.columns | own, is_training=False), shifts
+
+        for code, level in enumerate(levels[1:], 1):
+            yield f"{key}[T.{level}]", [at(code), at(0)]
