@@ -78,13 +78,16 @@ class SmoothModel:
 
     @property
     def exog_names(self) -> list[str]:
-        """Patsy's names for the parametric columns."""
-        return list(self._frame.parametric.names)
+        """Patsy's names for the parametric columns. A lone local term has none."""
+        is_local = self._problem.is_lone and self._problem.locals
+        return [] if is_local else list(self._frame.parametric.names)
 
     @property
     def data(self) -> Any:
         """The names, where statsmodels' ``summary_col`` looks for them."""
-        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)
+        return SimpleNamespace(
+            param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """The caller's variables and the rest of the data stay behind."""

@@ -52,7 +52,9 @@ class SmoothRegressor(RegressorMixin, BaseEstimator):
     0.8
     """
 
-    def __init__(self, formula: str | None = None, family: Any = None, handle_unknown: str = "error") -> None:
+    def __init__(
+        self, formula: str | None = None, family: Any = None, handle_unknown: str = "error"
+    ) -> None:
         self.formula = formula
         self.family = family
         self.handle_unknown = handle_unknown

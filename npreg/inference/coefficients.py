@@ -34,7 +34,10 @@ class Test(NamedTuple):
 
 def covariance_of(statistics: Statistics, combinations: Array) -> Array:
     """Of combinations of the design's coefficients, with all that a band would count."""
-    own, block = statistics.spread(statistics.smoother.coefficient_covariance, combinations), statistics.smoother.block
+    own, block = (
+        statistics.spread(statistics.smoother.coefficient_covariance, combinations),
+        statistics.smoother.block,
+    )
     if (learning := adaptation(statistics)) and block is not None:
         own = own + block.coefficient_covariance(combinations, learning.noise)
     return own

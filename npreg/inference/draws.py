@@ -9,7 +9,7 @@ from npreg.limits import MAX_DENSE_COEFFICIENTS, MAX_MATRIX_ENTRIES
 
 
 def posterior_draws(found: Functional, size: int, random: np.random.Generator) -> Array:
-    """A row a point. The points are drawn, or the coefficients that they use, whichever are fewer."""
+    """A row a point. The points are drawn, or if they are fewer, the coefficients they use."""
     query, statistics = found.query, found.statistics
     if query.count * size > MAX_MATRIX_ENTRIES:
         raise ValueError(

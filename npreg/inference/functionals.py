@@ -93,9 +93,13 @@ class Functional:
 
     def pvalues(self) -> Array:
         """For values of 0, such that the pointwise band agrees."""
-        allowance = self.widening * self._critical(0.05) / self.statistics.critical(0.05, self._freedom)
+        allowance = (
+            self.widening * self._critical(0.05) / self.statistics.critical(0.05, self._freedom)
+        )
         with np.errstate(all="ignore"):
-            return self.statistics.tail((self.values / self.errors / allowance) ** 2, 1, self._freedom)
+            return self.statistics.tail(
+                (self.values / self.errors / allowance) ** 2, 1, self._freedom
+            )
 
     def _critical(self, alpha: float) -> Any:
         """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""

@@ -61,7 +61,9 @@ class Pooled(Functional):
         places = (runs[:, :, None] * len(self.shares) + points).ravel()
         loads = np.tile(np.outer(self.signs, shares).ravel(), len(results))
         starts = np.arange(len(results) + 1) * len(self.signs) * len(points)
-        pooling = sparse.csr_array((loads, np.arange(len(loads)), starts), (len(results), len(loads)))
+        pooling = sparse.csr_array(
+            (loads, np.arange(len(loads)), starts), (len(results), len(loads))
+        )
         return self.query.take(places), pooling
 
     @cached_property
@@ -72,7 +74,9 @@ class Pooled(Functional):
         query, pooling = self._pooling(np.arange(len(self.values)), np.arange(count), self.shares)
         design, pooling = block.design, pooling.tocsc()
         parts = chunks(query.count, design.chunk_rows)
-        products = [pooling[:, p] @ design.rows(query.take(p)).to_sparse(design.width) for p in parts]
+        products = [
+            pooling[:, p] @ design.rows(query.take(p)).to_sparse(design.width) for p in parts
+        ]
         return sum(products[1:], products[0]).tocsr()
 
     def _thinned(self) -> tuple[Array, Array]:
@@ -109,4 +113,3 @@ class Pooled(Functional):
     def _places(self) -> list[Array]:
         firsts = slice(0, len(self.values) * len(self.shares), len(self.shares))
         return list(self.query.take(firsts).columns.values())
-

@@ -52,7 +52,9 @@ class Algebra:
     def covariance(self) -> pd.DataFrame:
         self._check_size(len(self.names), "covariance")
         combinations = self._from_design(np.eye(self._block.design.width))
-        return pd.DataFrame(covariance_of(self._fit.statistics, combinations), self.names, self.names)
+        return pd.DataFrame(
+            covariance_of(self._fit.statistics, combinations), self.names, self.names
+        )
 
     def design_matrix(self, newdata: Any) -> pd.DataFrame:
         asked, design = request(self._fit, newdata), self._block.design
@@ -71,9 +73,11 @@ def _restrictions(fit: LabelledFit, hypothesis: Any) -> tuple[Array, Array]:
     if not coefficients.names:
         raise ValueError("the fit has no params to test; see terms, or contrast()")
     matrix, values = linear_hypothesis(coefficients.names, hypothesis)
-    is_used = matrix.any(axis=0)
+    is_used: Any = matrix.any(axis=0)
     if (is_aliased := is_used & np.isnan(coefficients.values)).any():
-        raise ValueError(f"{coefficients.names[is_aliased.argmax()]} is aliased, and has no estimate")
+        raise ValueError(
+            f"{coefficients.names[is_aliased.argmax()]} is aliased, and has no estimate"
+        )
     return matrix[:, is_used] @ coefficients.combinations(is_used), values
 
 
@@ -99,8 +103,13 @@ def joint_test(fit: LabelledFit, hypothesis: Any, use_f: bool) -> Any:
     if np.linalg.matrix_rank(rows / np.abs(rows).max(axis=0).clip(1e-300)) < len(rows):
         raise ValueError("some of these restrictions follow from the others; leave them out")
     df, statistic, _ = wald_test(statistics, rows, values)
-    wald, satterthwaite = statistic * (df if statistics.is_studentised else 1), statistics.satterthwaite
+    wald, satterthwaite = (
+        statistic * (df if statistics.is_studentised else 1),
+        statistics.satterthwaite,
+    )
     if not use_f:
-        return ContrastResults(chi2=wald, statistic=wald, df_denom=df, distribution="chi2", distargs=(df,))
+        return ContrastResults(
+            chi2=wald, statistic=wald, df_denom=df, distribution="chi2", distargs=(df,)
+        )
     left = satterthwaite.of_test(rows) if satterthwaite else statistics.df_inference
     return ContrastResults(F=wald / df, df_denom=left, df_num=df)

@@ -61,14 +61,14 @@ def _refitted(result: Any, like: Any) -> SmoothResults:
     model: Any = getattr(result, "model", None)
     if type(model).__name__ not in ("OLS", "WLS", "GLM") or not hasattr(model.data, "frame"):
         raise ValueError(
-            "anova() takes fits by npreg, and by statsmodels' ols, wls or glm from a formula, as in "
-            f"anova(small.fit(), large.fit()); not {type(result).__name__}"
+            "anova() takes fits by npreg, and by statsmodels' ols, wls or glm from a formula, as "
+            f"in anova(small.fit(), large.fit()); not {type(result).__name__}"
         )
     data = pd.DataFrame(model.data.frame)
     data = data.iloc[np.delete(np.arange(len(data)), getattr(model.data, "missing_row_idx", []))]
     options = {"weights": model.weights} if type(model).__name__ == "WLS" else {}
     if type(model).__name__ == "GLM":
-        shifts = [getattr(model, name, None) for name in ("offset", "exposure")]
+        shifts: Any = [getattr(model, name, None) for name in ("offset", "exposure")]
         shifts, family = [shift for shift in shifts if shift is not None], model.family
         options = {"weights": model.var_weights, "freq_weights": model.freq_weights}
         options = {name: values for name, values in options.items() if (values != 1).any()}

@@ -86,7 +86,7 @@ def sample(fit: LabelledFit, asked: Request, offset: Any, size: Any, random: Any
     draws = posterior_draws(found, whole("size", size, 1, MAX_MATRIX_ENTRIES), random)
     with np.errstate(all="ignore"):
         means = likelihood.mean(draws)
-    return np.where(likelihood.is_outside(means), np.nan, means)
+    return np.where(likelihood.is_outside(means.ravel()).reshape(means.shape), np.nan, means)
 
 
 def simulate(

@@ -63,7 +63,14 @@ def average(
 
 
 def contrast(
-    fit: LabelledFit, data: tuple[Any, Any], which: str, is_average: bool, deriv: Any, exclude: Any, offset: Any, exposure: Any
+    fit: LabelledFit,
+    data: tuple[Any, Any],
+    which: str,
+    is_average: bool,
+    deriv: Any,
+    exclude: Any,
+    offset: Any,
+    exposure: Any,
 ) -> Prediction:
     tables = [as_table(fit.frame, own) for own in data]
     counts = [table.count for table in tables]
@@ -87,14 +94,18 @@ def contrast(
     shown = first._replace(query=sides[0][0], rows=NewRows(tables[0], complete, {}))
     if not flag("average", is_average):
         return pooled(fit, sides, np.ones(1), shown, which)
-    return pooled(fit, sides, row_weights(fit, shown), labelled(shown.query, pd.Index(["average"])), which)
+    return pooled(
+        fit, sides, row_weights(fit, shown), labelled(shown.query, pd.Index(["average"])), which
+    )
 
 
 def _unnamed(fit: LabelledFit, tables: list[Any]) -> list[str]:
-    """The random effects whose groups neither side names. Those that are left are a typical level's."""
+    """The random effects whose groups neither side names."""
     expressions = fit.frame.recipe.expressions
     return [
         term.label
         for term in fit.statistics.problem.randoms
-        if not any(name in table for name in expressions[term.groups[-1]].columns for table in tables)
+        if not any(
+            name in table for name in expressions[term.groups[-1]].columns for table in tables
+        )
     ]

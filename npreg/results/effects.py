@@ -31,14 +31,28 @@ _MOST_CURVES = 100
 
 
 def effect(
-    fit: LabelledFit, x: Any, by: Any, at: Any, deriv: Any, levels: Any, which: str, alpha: float, simultaneous: bool
+    fit: LabelledFit,
+    x: Any,
+    by: Any,
+    at: Any,
+    deriv: Any,
+    levels: Any,
+    which: str,
+    alpha: float,
+    simultaneous: bool,
 ) -> pd.DataFrame:
     if not isinstance(at := {} if at is None else at, Mapping):
         raise ValueError("at= is a dict of values by column, such as {'age': 40}")
-    if x == by or (levels is not None and (by is None or not is_sequence(levels) or len(levels) != 2)):
+    if x == by or (
+        levels is not None and (by is None or not is_sequence(levels) or len(levels) != 2)
+    ):
         raise ValueError("by= must be another column than x, and levels= two of its values")
     recipe = fit.frame.recipe
-    held = {k: v for k, v in at.items() if k not in (x, by, recipe.offset_column, recipe.exposure_column)}
+    held = {
+        k: v
+        for k, v in at.items()
+        if k not in (x, by, recipe.offset_column, recipe.exposure_column)
+    }
     if several := [name for name, value in held.items() if is_sequence(value)]:
         raise ValueError(f"at= holds {several[0]} at one value; for several, make it by= as well")
     values = [None] if by is None else list(_by_values(fit, by, at) if levels is None else levels)
@@ -52,7 +66,9 @@ def effect(
     curves = [[own] for own in settings] if levels is None else [settings]
     shifts, budget = offsets(fit, at), sum(map(len, settings))
     tables = [
-        _curve(fit, sides, shifts, whole("deriv", deriv, 0, 3), which, budget).summary_frame(alpha, simultaneous)
+        _curve(fit, sides, shifts, whole("deriv", deriv, 0, 3), which, budget).summary_frame(
+            alpha, simultaneous
+        )
         for sides in curves
     ]
     names = [x] if by is None or levels is not None else [x, by]
@@ -61,7 +77,9 @@ def effect(
         if isinstance(dtype := observed(fit, name).dtype, pd.CategoricalDtype):
             places[name] = places[name].astype(dtype)
     bands = pd.concat(tables, ignore_index=True).iloc[:, :4]
-    return pd.concat([places.rename(columns={name: f"Q({name!r})" for name in bands}), bands], axis=1)
+    return pd.concat(
+        [places.rename(columns={name: f"Q({name!r})" for name in bands}), bands], axis=1
+    )
 
 
 def _is_factor(fit: LabelledFit, name: Any) -> bool:
@@ -94,7 +112,14 @@ def _grid(fit: LabelledFit, x: Any, at: Mapping[Any, Any], by: Any, levels: list
         ends = values.groupby(observed(fit, by), observed=True).agg(["min", "max"]).reindex(levels)
         if ends["min"].max() < ends["max"].min():
             low, high = ends["min"].max(), ends["max"].min()
-    edf = max((curve.edf for label, curve in fit.statistics.smoother.curves.items() if label not in _random(fit)), default=0)
+    edf = max(
+        (
+            curve.edf
+            for label, curve in fit.statistics.smoother.curves.items()
+            if label not in _random(fit)
+        ),
+        default=0,
+    )
     shares = pd.Series(np.linspace(0, 1, int(np.clip(_POINTS_A_DF * edf, *_POINTS))))
     return (low + (high - low) * shares).clip(low, high).array
 
@@ -106,11 +131,13 @@ def _random(fit: LabelledFit) -> dict[str, tuple[str, ...]]:
 def _curve(
     fit: LabelledFit, sides: list[pd.DataFrame], shifts: Array, deriv: int, which: str, budget: int
 ) -> Any:
-    """Random effects are left out unless their groups are set, so the curve is a typical level's."""
+    """Of a typical level of each random effect, unless its groups are set."""
     statistics, x = fit.statistics, sides[0].columns[0]
     changed = {key for name in sides[0] for key in keys_of(fit, name)}
     exclude = [label for label, groups in _random(fit).items() if groups[-1] not in changed]
-    keys = {key for label, own in fit.frame.term_keys.items() if label not in exclude for key in own}
+    keys = {
+        key for label, own in fit.frame.term_keys.items() if label not in exclude for key in own
+    }
     expressions = fit.frame.recipe.expressions
     is_set = all(key in sides[0] or set(expressions[key].columns) <= set(sides[0]) for key in keys)
     most = (_MOST_LOCAL_POINTS if statistics.problem.locals else _MOST_POINTS) // budget
@@ -127,7 +154,12 @@ def _curve(
 
 
 def _sample(
-    fit: LabelledFit, most: int, setting: pd.DataFrame, exclude: list[str], shifts: Array, which: str
+    fit: LabelledFit,
+    most: int,
+    setting: pd.DataFrame,
+    exclude: list[str],
+    shifts: Array,
+    which: str,
 ) -> tuple[Array, Array]:
     """Rows that stand for all, and their weights. The rows are put in order of their predictions at
     one setting and cut into equal runs, and from each comes the row nearest to its mean."""

@@ -67,7 +67,14 @@ class Margins:
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The table, under statsmodels' names."""
         letter, ends = "t" if self._fit.statistics.is_studentised else "z", self.conf_int(alpha)
-        names = ["dy/dx", "Std. Err.", letter, f"Pr(>|{letter}|)", "Conf. Int. Low", "Cont. Int. Hi."]
+        names = [
+            "dy/dx",
+            "Std. Err.",
+            letter,
+            f"Pr(>|{letter}|)",
+            "Conf. Int. Low",
+            "Cont. Int. Hi.",
+        ]
         columns = [self.margeff, self.margeff_se, self.tvalues, self.pvalues, ends[0], ends[1]]
         return pd.DataFrame(dict(zip(names, columns)))
 
@@ -75,10 +82,30 @@ class Margins:
         """The same, to print."""
         table, recipe = self.summary_frame(alpha), self._fit.frame.recipe
         letter = table.columns[2]
-        header = ["", "dy/dx", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-        facts = [["Dep. Variable:", recipe.display_name(recipe.response), "Covariance Type:", self._fit.statistics.cov_type]]
-        notes = ["A level's effect is its difference from the first."] * any("[T." in k for k in self._found)
-        notes += [f"{key} has over {_MOST_LEVELS} levels, and is left out; see contrast()." for key in self._omitted]
+        header = [
+            "",
+            "dy/dx",
+            "std err",
+            letter,
+            f"P>|{letter}|",
+            f"[{alpha / 2:g}",
+            f"{1 - alpha / 2:g}]",
+        ]
+        facts = [
+            [
+                "Dep. Variable:",
+                recipe.display_name(recipe.response),
+                "Covariance Type:",
+                self._fit.statistics.cov_type,
+            ]
+        ]
+        notes = ["A level's effect is its difference from the first."] * any(
+            "[T." in k for k in self._found
+        )
+        notes += [
+            f"{key} has over {_MOST_LEVELS} levels, and is left out; see contrast()."
+            for key in self._omitted
+        ]
         block = Block(header, estimate_rows(table.itertuples()))
         return SmoothSummary("Average Marginal Effects", recipe.formula, facts, [block], notes)
 

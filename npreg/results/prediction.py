@@ -46,7 +46,9 @@ class Prediction:
         try:
             return self.summary_frame().dropna(axis=1, how="all")
         except ValueError:  # a model of the variance lacks a column
-            return pd.concat([self.predicted_mean, self.se_mean, self.conf_int()], axis=1).set_axis(_COLUMNS[:4], axis=1)
+            return pd.concat([self.predicted_mean, self.se_mean, self.conf_int()], axis=1).set_axis(
+                _COLUMNS[:4], axis=1
+            )
 
     def __repr__(self) -> str:
         return repr(self._shown())

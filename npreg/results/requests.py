@@ -119,7 +119,9 @@ def as_table(frame: Frame, data: Any, keys: Sequence[str] | None = None) -> Tabl
     expressions, keys = frame.recipe.expressions, frame.predictor_keys if keys is None else keys
     names = list(dict.fromkeys(name for key in keys for name in expressions[key].columns))
     is_unnamed = isinstance(data, pd.Series) and data.name is None and data.index.dtype.kind in "iu"
-    is_plain = isinstance(data, list | tuple | range | np.ndarray | pd.Index) or pd.api.types.is_scalar(data)
+    is_plain = isinstance(
+        data, list | tuple | range | np.ndarray | pd.Index
+    ) or pd.api.types.is_scalar(data)
     if len(names) == 1 and (is_unnamed or (is_plain and np.ndim(data) < 2)):
         data = pd.Series(data).to_frame(names[0])
     return Table(data)

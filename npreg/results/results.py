@@ -13,12 +13,12 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.checks import Check
 from npreg.inference.variances import standard_deviation
-from npreg.results import algebra, answers, comparisons
+from npreg.results import algebra, answers, comparisons, forecasting
 from npreg.results.effects import effect
-from npreg.results.margins import Margins, margins, forecasting
 from npreg.results.fitted_terms import FittedLocal, fitted_terms
 from npreg.results.influence import Influence
 from npreg.results.labelled import LabelledFit
+from npreg.results.margins import Margins, margins
 from npreg.results.prediction import Prediction
 from npreg.results.requests import request
 from npreg.results.saving import to_content
@@ -398,7 +398,7 @@ class SmoothResults:
         return algebra.joint_test(self._fit, r_matrix, True)
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
-        """As `f_test`; but against chi-squared if the scale is known, unless `use_f` says otherwise.
+        """As `f_test`; but by default against chi-squared if the scale is known.
 
         The statistic is always a scalar.
         """

@@ -27,7 +27,9 @@ def keys_of(fit: LabelledFit, name: Any) -> list[str]:
 def own_key(fit: LabelledFit, name: Any) -> str | None:
     """The predictor that holds a column's own values, be it as levels."""
     for key in keys_of(fit, name):
-        is_factor = key.replace(" ", "").startswith(tuple(f"{f}({name}{end}" for f in ("C", "factor") for end in "),"))
+        is_factor = key.replace(" ", "").startswith(
+            tuple(f"{f}({name}{end}" for f in ("C", "factor") for end in "),")
+        )
         if key == name or is_factor or fit.frame.recipe.expressions[key].is_column:
             return key
     return None
@@ -49,8 +51,15 @@ def observed(fit: LabelledFit, name: Any) -> pd.Series:
 
 def level_shares(fit: LabelledFit) -> dict[Any, pd.Series]:
     """For each column that is a fixed factor, the share of the rows at each level."""
-    codings, keys = fit.frame.recipe.codings, {name: own_key(fit, name) for name in fit.frame.sources}
-    names = (name for name, key in keys.items() if key and codings[key].levels and not codings[key].is_open)
+    codings, keys = (
+        fit.frame.recipe.codings,
+        {name: own_key(fit, name) for name in fit.frame.sources},
+    )
+    names = (
+        name
+        for name, key in keys.items()
+        if key and codings[key].levels and not codings[key].is_open
+    )
     return {name: observed(fit, name).astype(object).value_counts(normalize=True) for name in names}
 
 
@@ -71,7 +80,7 @@ def scenarios(fit: LabelledFit, settings: pd.DataFrame, rows: Array) -> NewRows:
     return found._replace(columns=kept | found.columns)
 
 
-def offsets(fit: LabelledFit, held: Mapping[str, Any]) -> Array:
+def offsets(fit: LabelledFit, held: Mapping[Any, Any]) -> Array:
     """Of the rows of the fit, with any offset or exposure that is `held` in place of their own."""
     frame, total = fit.frame, np.zeros(fit.statistics.rows.survey.rows)
     for own, name, scaled in [

@@ -148,7 +148,10 @@ def _how_chosen(results: SmoothResults) -> str:
 
 
 def _coefficients(results: SmoothResults, alpha: float) -> Block:
-    letter, intervals = "t" if results.labelled_fit.statistics.is_studentised else "z", results.conf_int(alpha)
+    letter, intervals = (
+        "t" if results.labelled_fit.statistics.is_studentised else "z",
+        results.conf_int(alpha),
+    )
     header = [
         "",
         "coef",
@@ -176,7 +179,15 @@ def estimate_rows(table: Iterable[Any]) -> list[list[str]]:
     return [
         [name, "aliased", *[""] * 5]
         if math.isnan(value)
-        else [name, _number(value), _number(error, 3), _number(t, 3), _pvalue(p), _number(low, 4), _number(high, 4)]
+        else [
+            name,
+            _number(value),
+            _number(error, 3),
+            _number(t, 3),
+            _pvalue(p),
+            _number(low, 4),
+            _number(high, 4),
+        ]
         for name, value, error, t, p, low, high in table
     ]
 
@@ -190,7 +201,15 @@ def _factors(results: SmoothResults) -> Block:
             for label, df, value, p in tests
             if df > 1
         ]
-    return Block(["Term as a whole", "df", "F" if results.labelled_fit.statistics.is_studentised else "chi2", "p-value"], rows)
+    return Block(
+        [
+            "Term as a whole",
+            "df",
+            "F" if results.labelled_fit.statistics.is_studentised else "chi2",
+            "p-value",
+        ],
+        rows,
+    )
 
 
 def _smooths(results: SmoothResults) -> Block:

@@ -51,7 +51,9 @@ class Query:
             derivatives.append(PartialDerivative(parts[0].orders, factor))
         columns = {k: np.concatenate([q.columns[k] for q in queries], -1) for k in first.columns}
         count = sum(query.count for query in queries)
-        return replace(first, columns=columns, count=count, derivatives=tuple(derivatives), is_training=False)
+        return replace(
+            first, columns=columns, count=count, derivatives=tuple(derivatives), is_training=False
+        )
 
     @property
     def is_value(self) -> bool:

@@ -17,8 +17,14 @@ DATA = sample(300).assign(
     who=np.arange(300) % 20,
 )
 GRID = pd.DataFrame({"x": np.linspace(0.1, 0.9, 9), "z": 0.4, "g": "a", "who": 3})
-A, B = GRID.assign(g="b"), GRID.assign(z=0.7)
-PENALISED = ["s(x)", "g + s(x, by=g) + z", "te(x, z) + g", "s(x) + g * z + re(who)", "g + fs(x, who)"]
+A, B = GRID.assign(g="b"), GRID.assign(z=0.7, x=0.8 * GRID.x)
+PENALISED = [
+    "s(x)",
+    "g + s(x, by=g) + z",
+    "te(x, z) + g",
+    "s(x) + g * z + re(who)",
+    "g + fs(x, who)",
+]
 LOCAL = ["lo(x, z)", "kern(x) + z + g", "g + lo(x, by=g)"]
 CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": "who"}}
 
@@ -41,7 +47,11 @@ def test_the_design_the_coefficients_and_their_covariance_give_every_answer(term
         (result.contrast(A, B[::-1], "linear"), (first - second) @ beta, first - second),
         (result.contrast(A, B[::-1]), p - q, slopes),
         (result.contrast(A, B[::-1], average=True), [np.mean(p - q)], slopes.mean(axis=0)[None]),
-        (result.get_prediction(average=True), [fitted.mean()], (fitted * (1 - fitted) @ rows)[None] / 300),
+        (
+            result.get_prediction(average=True),
+            [fitted.mean()],
+            (fitted * (1 - fitted) @ rows)[None] / 300,
+        ),
     ]
     for found, values, gradient in cases:
         assert_close(found.predicted_mean, values)
@@ -51,14 +61,23 @@ def test_the_design_the_coefficients_and_their_covariance_give_every_answer(term
 @pytest.mark.parametrize("terms", LOCAL)
 def test_local_contrasts_and_averages_follow_from_the_smoother_matrix(terms):
     result = fit(terms, DATA)
-    gaps, mean = result.smoother_matrix(A) - result.smoother_matrix(B), result.smoother_matrix().mean(axis=0)
-    for found, rows in [(result.contrast(A, B), gaps), (result.get_prediction(average=True), mean[None])]:
+    gaps, mean = (
+        result.smoother_matrix(A) - result.smoother_matrix(B),
+        result.smoother_matrix().mean(axis=0),
+    )
+    for found, rows in [
+        (result.contrast(A, B), gaps),
+        (result.get_prediction(average=True), mean[None]),
+    ]:
         assert_close(found.predicted_mean, rows @ DATA.y, 1e-6)
         assert_close(found.se_mean**2, result.scale * (rows**2).sum(axis=1), 1e-6)
 
 
 def test_a_contrast_keeps_its_rows_and_takes_one_reference():
-    result, new = fit("s(x) + g", DATA), A.assign(x=A.x.where(A.index != 2)).set_axis(list("abcdefghi"))
+    result, new = (
+        fit("s(x) + g", DATA),
+        A.assign(x=A.x.where(A.index != 2)).set_axis(list("abcdefghi")),
+    )
     found = result.contrast(new, GRID[:1]).summary_frame(simultaneous=True)
     assert found.index.equals(new.index)
     assert_close(found["mean"], result.predict(new) - result.predict(GRID[:1])[0])
@@ -66,7 +85,9 @@ def test_a_contrast_keeps_its_rows_and_takes_one_reference():
     assert (found.mean_ci_upper > pointwise.upper).sum() == 8
     assert result.contrast(GRID, GRID).se_mean.max() < 1e-12
     slopes = result.contrast(GRID, GRID[::-1], deriv={"x": 1}).predicted_mean
-    assert_close(slopes, np.subtract(*(result.predict(d, {"x": 1}).to_numpy() for d in (GRID, GRID[::-1]))))
+    assert_close(
+        slopes, np.subtract(*(result.predict(d, {"x": 1}).to_numpy() for d in (GRID, GRID[::-1])))
+    )
     with pytest.raises(ValueError, match="9 rows, and reference 2"):
         result.contrast(GRID, GRID[:2])
 
@@ -91,12 +112,18 @@ def test_margins_equal_statsmodels(formula, family, model):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-9)
 
 
-@pytest.mark.parametrize("terms", ["s(np.log(x + 1)) + g * z", "te(x, z) + g + x:g", "lo(x, span=0.7, degree=2) + g + z"])
+@pytest.mark.parametrize(
+    "terms", ["s(np.log(x + 1)) + g * z", "te(x, z) + g + x:g", "lo(x, span=0.7, degree=2) + g + z"]
+)
 def test_margins_are_differences_of_average_predictions(terms):
     result = fit(f"count ~ {terms}", DATA, family="poisson", exposure="w")
     margins = result.get_margeff()
     gap = result.contrast(DATA.assign(g="c"), DATA.assign(g="a"), average=True)
-    assert_close([margins.margeff["g[T.c]"], margins.margeff_se["g[T.c]"]], gap.summary_frame().iloc[0, :2], 1e-5)
+    assert_close(
+        [margins.margeff["g[T.c]"], margins.margeff_se["g[T.c]"]],
+        gap.summary_frame().iloc[0, :2],
+        1e-5,
+    )
     for name in "z" if "lo" in terms else "xz":  # a local slope is the local polynomial's
         with quietly():
             up, down = (DATA.assign(**{name: DATA[name] + step}) for step in (1e-5, -1e-5))
@@ -110,13 +137,17 @@ def test_an_effect_is_the_average_prediction_at_each_point():
     table = result.get_effect("x", by="g")
     for _, row in table.iloc[[0, 150, -1]].iterrows():
         with quietly():
-            found = result.get_prediction(DATA.assign(x=row.x, g=row.g), average=True, exclude="re(who)")
+            found = result.get_prediction(
+                DATA.assign(x=row.x, g=row.g), average=True, exclude="re(who)"
+            )
         assert_close(row.iloc[2:], found.summary_frame().iloc[0, :4])
     assert table.x[table.g == "b"].max() == DATA.x[DATA.g == "b"].max()
     held = result.get_effect("x", at={"x": GRID.x, "z": 0.4, "g": "a", "who": 3, "w": 2}, deriv=1)
     assert_close(held["mean"], result.predict(GRID.assign(w=2), {"x": 1}))
     gaps = result.get_effect("x", "g", {"x": GRID.x, "z": 0.4}, levels=("b", "a"), which="linear")
-    assert_close(gaps.iloc[:, 1:], result.contrast(A, GRID, "linear", exposure=1).summary_frame().iloc[:, :4])
+    assert_close(
+        gaps.iloc[:, 1:], result.contrast(A, GRID, "linear", exposure=1).summary_frame().iloc[:, :4]
+    )
     assert result.get_effect("g").g.tolist() == ["a", "b", "c"]
 
 
@@ -131,23 +162,42 @@ def test_an_effect_on_many_rows_comes_from_some_that_stand_for_all():
 
 @pytest.mark.parametrize("options", [{}, {"cov_type": "HC1"}], ids=str)
 def test_hypotheses_equal_statsmodels(options):
-    ours, theirs = fit("g + x + z", DATA, **options), smf.ols("y ~ g + x + z", DATA).fit(use_t=True, **options)
+    ours, theirs = (
+        fit("g + x + z", DATA, **options),
+        smf.ols("y ~ g + x + z", DATA).fit(use_t=True, **options),
+    )
     for hypothesis in ["g[T.b] = g[T.c], x + z = -3", np.eye(5)[3:], (np.eye(5)[1], [0.5])]:
-        assert_close(ours.t_test(hypothesis).summary_frame(), theirs.t_test(hypothesis).summary_frame())
+        assert_close(
+            ours.t_test(hypothesis).summary_frame(), theirs.t_test(hypothesis).summary_frame()
+        )
         for found, expected in [
             (ours.f_test(hypothesis), theirs.f_test(hypothesis)),
-            (ours.wald_test(hypothesis, use_f=False), theirs.wald_test(hypothesis, use_f=False, scalar=True)),
+            (
+                ours.wald_test(hypothesis, use_f=False),
+                theirs.wald_test(hypothesis, use_f=False, scalar=True),
+            ),
         ]:
-            np.testing.assert_allclose([found.statistic, found.pvalue], [expected.statistic, expected.pvalue], 1e-6)
+            np.testing.assert_allclose(
+                [found.statistic, found.pvalue], [expected.statistic, expected.pvalue], 1e-6
+            )
             assert str(found)
-    counts, glm = fit("count ~ x", DATA, family="poisson"), smf.glm("count ~ x", DATA, family=sm.families.Poisson()).fit()
-    assert_close(counts.t_test("x = -1").summary_frame(), glm.t_test("x = -1").summary_frame(), 1e-6)
+    counts, glm = (
+        fit("count ~ x", DATA, family="poisson"),
+        smf.glm("count ~ x", DATA, family=sm.families.Poisson()).fit(),
+    )
+    assert_close(
+        counts.t_test("x = -1").summary_frame(), glm.t_test("x = -1").summary_frame(), 1e-6
+    )
     assert counts.llnull == pytest.approx(glm.llnull)
 
 
 def test_statsmodels_habits():
     data = DATA.assign(x=DATA.x.where(DATA.index != 7))
-    ours, theirs, curve = fit("x + g", data), smf.ols("y ~ x + g", data).fit(), fit("s(x) + g", data)
+    ours, theirs, curve = (
+        fit("x + g", data),
+        smf.ols("y ~ x + g", data).fit(),
+        fit("s(x) + g", data),
+    )
     for name in ("df_model", "mse_resid"):
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name))
     assert ours.llnull == pytest.approx(smf.ols("y ~ 1", data.dropna()).fit().llf)
@@ -190,10 +240,17 @@ def test_draws_have_the_mean_and_the_spread_of_the_bands(terms, new):
 
 @pytest.mark.parametrize(
     ("formula", "options"),
-    [("y ~ s(x)", {"variance": "z"}), ("count ~ s(x)", {"family": "poisson"}), ("y ~ s(x)", {"weights": "w"})],
+    [
+        ("y ~ s(x)", {"variance": "z"}),
+        ("count ~ s(x)", {"family": "poisson"}),
+        ("y ~ s(x)", {"weights": "w"}),
+    ],
 )
 def test_new_responses_have_the_spread_of_new_observations(formula, options):
-    result, new = fit(formula, DATA, **options), DATA[:8].assign(x=lambda d: d.x.where(d.index != 3))
+    result, new = (
+        fit(formula, DATA, **options),
+        DATA[:8].assign(x=lambda d: d.x.where(d.index != 3)),
+    )
     draws, bands = result.simulate(new, 20_000, rng=1), result.get_prediction(new)
     np.testing.assert_allclose(draws.std(axis=1), bands.se_obs, rtol=0.04)
 
@@ -205,7 +262,9 @@ def test_the_estimator_can_average_over_an_unknown_level():
     with pytest.raises(ValueError, match="has not seen"):
         SmoothRegressor().fit(X, DATA.y).predict(new)
     model = SmoothRegressor(handle_unknown="ignore").fit(X, DATA.y)
-    assert_close(model.predict(new), [model.predict(new[:1])[0], model.predict(X.assign(x=0.3)).mean()])
+    assert_close(
+        model.predict(new), [model.predict(new[:1])[0], model.predict(X.assign(x=0.3)).mean()]
+    )
 
 
 def test_seaborn_draws_each_groups_fit():
