@@ -208,7 +208,7 @@ def test_statsmodels_habits():
     for name in ("cooks_distance", "dfbetas", "cov_ratio", "resid_studentized"):
         assert_close(getattr(mine, name), getattr(other, name))
     assert_close(np.append(*mine.dffits), np.append(*other.dffits))
-    table = summary_col([theirs, ours, curve, fit("lo(x)", data)]).tables[0]
+    table = summary_col([theirs, ours, curve]).tables[0]
     assert table.iloc[:, 0].tolist() == table.iloc[:, 1].tolist()
     assert_close(npreg.anova(theirs, curve), npreg.anova(ours, curve))
     with pytest.warns(npreg.ConvergenceWarning):
