@@ -43,6 +43,7 @@ def draw_levels(term: Term, ax: Any) -> EffectAxis:
     # A fit that is drawn over another must find each level where the first put it.
     known = factors.named_order(axis.ax, levels, axis.sideways)
     is_sorted = axis.sideways and len(levels) > _MOST_UNSORTED and not factors.has_order(x)
+    is_sorted |= len(levels) > factors.MOST_DRAWN  # so that those drawn stand for the rest
     if known is not None:
         order = known
     elif is_sorted:

@@ -9,7 +9,7 @@ from npreg.arrays import Array
 from npreg.plots import canvas, factors, text
 from npreg.plots.envelope import envelope
 from npreg.plots.marks import EffectAxis
-from npreg.plots.panels import panels
+from npreg.plots.panels import make_room, panels
 
 _MOST_PREDICTORS = 6
 _BAND = {"color": canvas.INK, "alpha": 0.18, "lw": 0, "zorder": 1}
@@ -51,6 +51,8 @@ def plot_diagnostics(results: Any, observations: Mapping[str, Array] | None, ax:
         y = results.endog.to_numpy()[rows]
         _binned(axes[-2], results, fitted, y, observations["weight"], is_log)
     _normal_plot(axes[-1], residuals, name)
+    if ax is None:
+        make_room(figure, axes)
     return figure
 
 

@@ -28,9 +28,14 @@ def plot_effect(
     if deriv:
         axis.mark_zero()
     axis.name(text.slope_name(_response(results, which), x, deriv))
-    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(curves) // 20}
+    place: dict[str, Any] = {}
+    if len(curves) > _MOST_BANDS or (by is not None and _is_levels(results, x)):
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(curves) // 20}
     heading = None if by is None else text.wrapped(by)
-    text.legend(axis.ax, title=heading, **(beside if len(curves) > _MOST_BANDS else {}))
+    text.legend(axis.ax, title=heading, **place)
+    if place and ax is None:
+        width = axis.ax.get_legend().get_window_extent().width / figure.dpi
+        figure.set_figwidth(figure.get_figwidth() + width)
     return figure
 
 

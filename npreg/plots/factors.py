@@ -45,15 +45,19 @@ def is_sideways(ax: Any, levels: Sequence[Any]) -> bool:
     return len(levels) * (0.9 * ticks.DIGIT * longest + 0.6) > ticks.room(ax.xaxis)
 
 
+def _names(levels: Sequence[Any]) -> list[str]:
+    return text.stacked(levels, 3 if len(levels) <= 5 else 2 if len(levels) <= 8 else 1)
+
+
 def name_levels(ax: Any, name: Any, levels: Sequence[Any], sideways: bool, rank: str = "") -> None:
     """The levels stand at 0, 1, 2... If they are too many to name, `rank` says in what order."""
     count, axis = len(levels), ax.yaxis if sideways else ax.xaxis
     if not sideways or can_name(ax, count):
-        axis.set_ticks(np.arange(count), text.shortened(levels))
+        axis.set_ticks(np.arange(count), _names(levels))
         axis.set_label_text(text.wrapped(name))
         margin = 0.5
     else:
-        axis.set_ticks([0, count - 1], text.shortened([levels[0], levels[-1]], 12))
+        axis.set_ticks([0, count - 1], text.shortened([levels[0], levels[-1]], 16))
         axis.set_label_text(text.wrapped(f"{name}: {count:,} levels{rank}"))
         margin = 0.03 * count
     if not sideways:
@@ -85,6 +89,6 @@ def named_order(ax: Any, levels: Sequence[Any], sideways: bool) -> Array | None:
     """Of these levels, if the axis already names just them."""
     if not ax.has_data() or not can_name(ax, len(levels)):
         return None
-    places = {name: i for i, name in enumerate(text.shortened(levels))}
+    places = {name: i for i, name in enumerate(_names(levels))}
     names = [label.get_text() for label in (ax.yaxis if sideways else ax.xaxis).get_ticklabels()]
     return np.array([places[name] for name in names]) if sorted(names) == sorted(places) else None

@@ -77,8 +77,9 @@ class EffectAxis:
         if not is_seen.any():
             return
         limits = self.ax.dataLim.frozen()
-        if canvas.is_blot(len(values)):  # whose cells would be too coarse over the whole range
-            near = (values >= low - 2 * room) & (values <= high + 2 * room)
+        if canvas.is_blot(len(values)):  # whose cells an outlier would make too coarse
+            first, last = np.nanquantile(values[:: 1 + len(values) // 100_000], [0.001, 0.999])
+            near = (values >= min(first, low - 2 * room)) & (values <= max(last, high + 2 * room))
             canvas.cloud(self.ax, *self.points(places[near], values[near]), faint=True, dense=True)
         else:
             canvas.cloud(self.ax, *self.points(places, values), faint=True)

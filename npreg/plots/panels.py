@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_BAR = 0.8  # inches, for a colour bar with its labels
+
 
 def panels(count: int, ax: Any = None, height: float = 0.0) -> tuple[Any, list[Any]]:
     """`height` is the least that a new panel needs, in inches."""
@@ -29,6 +31,25 @@ def panels(count: int, ax: Any = None, height: float = 0.0) -> tuple[Any, list[A
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     return _shown_once(figure), axes
+
+
+def make_room(figure: Any, axes: list[Any]) -> None:
+    """Widen a new figure by what names and colour bars would take from its panels."""
+    from matplotlib.ticker import FixedLocator
+
+    from npreg.plots.ticks import DIGIT
+
+    extra: dict[int, float] = {}
+    for ax in axes:
+        inches = _BAR * any(getattr(drawn, "colorbar", None) for drawn in ax.collections)
+        if isinstance(ax.yaxis.get_major_locator(), FixedLocator):
+            labels = ax.get_yticklabels()
+            longest = max(len(line) for label in labels for line in label.get_text().split("\n"))
+            inches = 0.9 * DIGIT * max(longest - 4, 0) * labels[0].get_fontsize() / 72
+        column = ax.get_subplotspec().colspan.start
+        extra[column] = max(extra.get(column, 0), inches)
+    if len(axes) > 1:
+        figure.set_figwidth(figure.get_figwidth() + sum(extra.values()))
 
 
 def _shown_once(figure: Any) -> Any:

@@ -92,7 +92,7 @@ class Surface:
 
 def _blank(heights: Array, x: Array, y: Array) -> Array:
     """The cells that are far from the data, or that hold a peak or a pit which no data are near."""
-    from scipy.ndimage import binary_dilation, distance_transform_edt
+    from scipy.ndimage import binary_dilation, distance_transform_edt, median_filter
     from scipy.spatial import KDTree
 
     occupied = np.zeros(heights.shape, bool)
@@ -104,6 +104,7 @@ def _blank(heights: Array, x: Array, y: Array) -> Array:
     steps = [np.diff(np.unique(line)) for line in cells.T]
     reaches = [max(reach, 0.75 * np.median(s)) if len(s) > 1 else reach for s in steps]
     is_far = distance_transform_edt(~occupied, sampling=1 / np.array(reaches)) > 1
+    is_far = median_filter(is_far, 7, mode="nearest")  # no pinholes, nor ragged edges
     known = heights[binary_dilation(occupied, np.ones((3, 3), bool)) & np.isfinite(heights)]
     low, high = known.min(initial=np.inf), known.max(initial=-np.inf)
     slack = _OVERSHOOT * (high - low) + rounding(0, np.abs(known).max(initial=0))

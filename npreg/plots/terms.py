@@ -9,7 +9,7 @@ from npreg.plots import factors, marks, text
 from npreg.plots.curves import draw_curve, draw_levels
 from npreg.plots.levels import draw_curves, draw_effects
 from npreg.plots.options import Options
-from npreg.plots.panels import panels
+from npreg.plots.panels import make_room, panels
 from npreg.plots.surfaces import Surface
 from npreg.plots.term import Term
 
@@ -49,6 +49,8 @@ def plot_terms(results: Any, chosen: str | None, options: Options, ax: Any) -> A
                 text.legend(axis.ax)
     if options.sharey:
         marks.share(drawn)
+    if ax is None:
+        make_room(figure, axes)
     return figure
 
 

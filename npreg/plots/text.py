@@ -36,6 +36,12 @@ def shortened(levels: Iterable[Any], most: int = _NAME, escape: bool = True) -> 
     return list(map(literal, short)) if escape else short
 
 
+def stacked(levels: Iterable[Any], lines: int) -> list[str]:
+    """`shortened`, but on up to so many lines."""
+    names = shortened(levels, _NAME + (lines - 1) * (_NAME - 6), escape=False)
+    return [literal(textwrap.fill(name, _NAME) if len(name) > _NAME else name) for name in names]
+
+
 def axis_name(values: pd.Series) -> str:
     return f"{values.name} (days)" if values.dtype.kind == "m" else str(values.name)
 

@@ -27,10 +27,16 @@ def _spaced(axis: Any, ticks: Any) -> Array:
     ends = np.sort(scaled(np.array(axis.get_view_interval())))
     if len(ticks) < 3 or axis.axis_name != "x" or not ends[1] > ends[0]:
         return ticks
-    gap = np.median(np.diff(scaled(ticks))) / (ends[1] - ends[0]) * room(axis)
-    width = DIGIT * max(map(len, axis.get_major_formatter().format_ticks(ticks))) + _SPACE
-    stride = int(np.clip(np.ceil(width / gap), 1, (len(ticks) + 1) // 2))
-    return ticks[np.argmin(np.abs(scaled(ticks))) % stride :: stride]
+    places = (scaled(ticks) - ends[0]) / (ends[1] - ends[0])
+    is_seen = (places > -1e-9) & (places < 1 + 1e-9)
+    if len(seen := ticks[is_seen]) < 3:
+        return ticks
+    width = DIGIT * max(map(len, axis.get_major_formatter().format_ticks(seen))) + _SPACE
+    gap = np.diff(places[is_seen]).min() * room(axis)
+    if (stride := min(int(np.ceil(width / gap)), len(seen) - 1)) <= 1:
+        return ticks
+    kept = seen[np.argmin(np.abs(scaled(seen))) % stride :: stride]
+    return kept if len(kept) > 1 else seen[::stride]
 
 
 class Numbers(ticker.AutoLocator):

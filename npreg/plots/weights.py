@@ -11,7 +11,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.errors import NpregWarning
 from npreg.plots import canvas, text
-from npreg.plots.panels import panels
+from npreg.plots.panels import make_room, panels
 
 _MOST_MARKS, _MOST_POINTS = 3000, 9
 
@@ -56,6 +56,8 @@ def plot_weights(results: Any, at: Any, ax: Any) -> Any:
                 text.title(panel, f"at {points[0].name}")
         else:
             _on_curve(panel, results, data, data[names[0]], term, own, points)
+    if ax is None:
+        make_room(figure, axes)
     return figure
 
 
