@@ -1101,6 +1101,87 @@ class SmoothResults:
         )
         return plot_terms(self, term, options, ax)
 
+    def plot_effect(
+        self,
+        x: str,
+        by: str | None = None,
+        at: Any = None,
+        deriv: int = 0,
+        *,
+        which: str = "mean",
+        alpha: float = 0.05,
+        simultaneous: bool = False,
+        color: Any = None,
+        label: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the response against one column, with the other predictors averaged over or held.
+
+        Parameters
+        ----------
+        x, by, at, deriv, which, alpha, simultaneous
+            As for `get_effect`, whose table this draws. More than six curves have no bands.
+        color : colour or list of colours, optional
+            By default each level of `by` takes the next of the axes' cycle.
+        label : str, optional
+            An entry for the legend, or the start of each level's.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ te(Wind, Temp)", npreg.datasets.load("airquality")).fit()
+        >>> fit.plot_effect("Wind", by="Temp")
+        <Figure ...>
+        """
+        from npreg.plots.effects import plot_effect
+
+        asked: dict[str, Any] = {"which": which, "alpha": alpha, "simultaneous": simultaneous}
+        table = self.get_effect(x, by, at, deriv, **asked)
+        return plot_effect(self, table, deriv, which, color, label, ax)
+
+    def plot_contrast(
+        self,
+        x: str,
+        by: str,
+        levels: Any,
+        *,
+        at: Any = None,
+        deriv: int = 0,
+        which: str = "mean",
+        alpha: float = 0.05,
+        simultaneous: bool = True,
+        color: Any = None,
+        label: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw one level's curve less another's, with a simultaneous band.
+
+        The line of zero is thick wherever the band leaves it out.
+
+        Parameters
+        ----------
+        x, by, levels, at, deriv, which, alpha, simultaneous
+            As for `get_effect`, whose table this draws.
+        color, label, ax
+            As for `plot_effect`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ te(Wind, Temp)", npreg.datasets.load("airquality")).fit()
+        >>> fit.plot_contrast("Wind", "Temp", (85, 70))
+        <Figure ...>
+        """
+        from npreg.plots.effects import plot_contrast
+
+        if levels is None:
+            raise ValueError("levels must be the two values of by to compare")
+        asked: dict[str, Any] = {"which": which, "alpha": alpha, "simultaneous": simultaneous}
+        table = self.get_effect(x, by, at, deriv, levels=levels, **asked)
+        return plot_contrast(self, table, by, levels, deriv, which, color, label, ax)
+
     def plot_diagnostics(self, *, ax: Any = None) -> Any:
         """Draw the residuals against the fit and each predictor, their spread, and a Q-Q plot.
 
