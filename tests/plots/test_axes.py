@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.collections import PathCollection
+from drawn import dots
 from samples import assert_close, fit, sample
 
 import npreg
@@ -19,10 +19,6 @@ TIMES = {
     "months": pd.period_range("2001", periods=120, freq="M"),
     "quarters": pd.period_range("1990", periods=120, freq="Q"),
 }
-
-
-def dots(ax):
-    return next(c for c in ax.collections if isinstance(c, PathCollection)).get_offsets()
 
 
 @pytest.mark.parametrize("ordered", [True, False])
