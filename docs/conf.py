@@ -1,4 +1,10 @@
+import sys
+from pathlib import Path
+
 import npreg
+
+# The gallery page draws with the functions of its script.
+sys.path.append(str(Path(__file__).parent / "examples"))
 
 project = "npreg"
 release = npreg.__version__
