@@ -9,11 +9,23 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.local.gaps import Chords, find_chords
 from npreg.local.kernels import KERNELS, kernel_code
 from npreg.local.neighbourhoods import Neighbourhood
 from npreg.local.points import NOTHING, Points
 from npreg.local.predictors import Predictors
-from npreg.local.solver import LOWERED, Data, Polynomial, Targets, Window, solve_targets
+from npreg.local.solver import (
+    GAUSSIAN_REACH,
+    INFLUENCE,
+    LOWERED,
+    VALUE,
+    VARIANCE,
+    Data,
+    Polynomial,
+    Targets,
+    Window,
+    solve_targets,
+)
 from npreg.parallel import chunks, map_threads
 
 # Work is counted in points summed over.
@@ -21,6 +33,7 @@ _WORK_A_TARGET = 300  # the fixed cost of one local fit
 _WORK_FOR_THREADS = 300_000  # less is done before threads would have started
 _WORK_A_PAIR_OF_CHUNKS = 20_000_000  # a fraction of a second, so that Ctrl-C gets through
 _WINDOWS_SAMPLED = 16
+_ENTRIES_AT_ONCE = 1_000_000  # bounds the memory of the rows at the ends of gaps
 
 
 class Derivative(NamedTuple):
@@ -43,9 +56,9 @@ def monomials(dimension: int, degree: int) -> Polynomial:
 
 @dataclass(frozen=True)
 class LocalPolynomial:
-    """If it `bridges`, a window widens until the nearest row is within one standard deviation of
-    its kernel. No window is then empty, and no slope is carried much further than it was measured
-    over. At the rows themselves nothing changes."""
+    """If it `bridges`, a wide gap in a single predictor is crossed by the chord between the fits at
+    its ends. Outside the data, or with several predictors, a window widens until the nearest row is
+    within one standard deviation of its kernel. The fitted values at the rows do not change."""
 
     predictors: Predictors
     neighbourhood: Neighbourhood
@@ -84,20 +97,85 @@ class LocalPolynomial:
 
         The influence is the leverage of a row of unit weight there.
         """
-        return self._solve(points, self._targets(points, at, derivative, omitted))[0]
+        targets = self._targets(points, at, derivative, omitted)
+        if omitted is not None or (chords := self._chords(points, targets)) is None:
+            return self._solve(points, targets)[0]
+        fits, others = np.zeros((4, at.shape[1])), np.delete(np.arange(at.shape[1]), chords.targets)
+        fits[:, others] = self._solve(points, _take(targets, others))[0]
+        ends = self._ends(points, chords)
+        at_ends = self._solve(points, ends)[0]
+        for line in (VALUE, INFLUENCE):
+            fits[line, chords.targets] = chords.blend(at_ends[line])
+        fits[VARIANCE, chords.targets] = self._chord_variances(points, chords, ends)
+        return fits
 
     def rows(self, points: Points, at: Array, derivative: Derivative | None = None) -> Array:
         """The weight of each of `points` in the estimate at each point."""
-        rows = np.zeros((at.shape[1], len(points.weights)))
-        estimates = self._solve(points, self._targets(points, at, derivative), rows=rows)[0]
-        rows[np.isnan(estimates[0])] = np.nan
+        targets = self._targets(points, at, derivative)
+        rows = self._rows(points, targets)
+        if (chords := self._chords(points, targets)) is not None:
+            rows[chords.targets] = chords.blend(self._rows(points, self._ends(points, chords)).T).T
         return rows
 
     def sum_rows(
         self, points: Points, at: Array, loads: Array, derivative: Derivative | None = None
     ) -> Array:
         """``loads @ rows``, without the matrix."""
-        return self._solve(points, self._targets(points, at, derivative), loads=loads)[1]
+        targets = self._targets(points, at, derivative)
+        if (chords := self._chords(points, targets)) is None:
+            return self._solve(points, targets, loads=loads)[1]
+        across = self._solve(points, self._ends(points, chords), loads=chords.transposed(loads))[1]
+        loads = loads.copy()
+        loads[chords.targets] = 0
+        return across + self._solve(points, targets, loads=loads)[1]
+
+    def _chords(self, points: Points, targets: Targets) -> Chords | None:
+        known, rule = self.predictors, self.neighbourhood
+        if not self.bridges or known.dimension > 1 or not len(targets.orders):
+            return None
+        # Further apart than this, two rows leave a point with none within a standard deviation.
+        share = min(2 * KERNELS[rule.kernels[0]].k2 ** 0.5, self._support)
+
+        def sight(x: Array) -> Array:
+            return share * rule.bandwidths(known, points, x[None])[0]
+
+        return find_chords(known, targets.x[0], targets.orders[:, 0], targets.factors, sight)
+
+    @property
+    def _support(self) -> float:
+        return GAUSSIAN_REACH if self.neighbourhood.kernels[0] == "gaussian" else 1.0
+
+    def _ends(self, points: Points, chords: Chords) -> Targets:
+        derivative = Derivative(np.array([[chords.order]]), np.ones((1, len(chords.ends))))
+        return self._targets(points, chords.ends[None], derivative)
+
+    def _chord_variances(self, points: Points, chords: Chords, ends: Targets) -> Array | float:
+        """The fits at neighbouring ends can share rows, so their covariances count."""
+        if not len(points.noise):
+            return np.nan
+        count, ties = len(chords.ends), self.predictors.ties[0]
+        reach = ends.bandwidths[0] * self._support + 4 * ties
+        starts, stops = points.x[0].searchsorted([chords.ends - reach, chords.ends + reach])
+        by_lag = np.zeros((3, count))
+        for part in chunks(count, 1 + _ENTRIES_AT_ONCE // len(points.noise)):
+            own = np.arange(part.start, min(part.stop + 2, count))
+            near = slice(starts[own].min(), stops[own].max())
+            nearby = Points(
+                points.x[:, near], points.weights[near], points.y[near], points.counts[near]
+            )
+            rows = self._rows(nearby, _take(ends, own)) * np.sqrt(points.noise[near])
+            for lag in range(min(3, len(own))):
+                paired = len(own) - lag
+                by_lag[lag, own[:paired]] = np.einsum("ij,ij->i", rows[:paired], rows[lag:])
+        left, right = chords.places[:, None], chords.places[None]
+        covariances = by_lag[abs(left - right), np.minimum(left, right)]
+        return np.einsum("it,ijt,jt->t", chords.shares, covariances, chords.shares)
+
+    def _rows(self, points: Points, targets: Targets) -> Array:
+        rows = np.zeros((targets.x.shape[1], len(points.weights)))
+        estimates = self._solve(points, targets, rows=rows)[0]
+        rows[np.isnan(estimates[VALUE])] = np.nan
+        return rows
 
     def _targets(
         self,
@@ -158,6 +236,12 @@ class LocalPolynomial:
         work = count * (size + _WORK_A_TARGET) * len(targets.x)
         pieces = 1 if work < _WORK_FOR_THREADS else 2 * (1 + int(work // _WORK_A_PAIR_OF_CHUNKS))
         return chunks(count, max(1, count // pieces))
+
+
+def _take(targets: Targets, chosen: Array) -> Targets:
+    x, bandwidths, omitted, orders, factors = targets
+    x, bandwidths, factors = (table.take(chosen, axis=1) for table in (x, bandwidths, factors))
+    return Targets(x, bandwidths, omitted[chosen], orders, factors)
 
 
 def _aligned(lines: int, size: int) -> Array:

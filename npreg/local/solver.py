@@ -15,7 +15,7 @@ from npreg.parallel import vectorised
 #: The rows of the solver's output.
 VALUE, INFLUENCE, VARIANCE, LOWERED = range(4)
 
-_GAUSSIAN_REACH = 8.6  # beyond it, weights are below the rounding of the largest
+GAUSSIAN_REACH = 8.6  # beyond it, weights are below the rounding of the largest
 _GAUSSIAN_REACH_SQUARED = 74.0
 _GAUSSIAN_UNDERFLOW = 38.6  # beyond it, weights are below the least float
 _FURTHEST = 100.0  # a cap on the squared distance in an influence, which would overflow
@@ -291,7 +291,7 @@ def solve_targets(
     for target in range(first, stop):
         if len(loads) and loads[target] == 0:
             continue
-        gaussian_reach, flat, interior = _GAUSSIAN_REACH, False, True
+        gaussian_reach, flat, interior = GAUSSIAN_REACH, False, True
         start, count, nearest = 0, 0, 0.0
         for _ in range(2):
             for axis in range(dimension):

@@ -43,7 +43,8 @@ def test_written_cv_is_not_guarded():
 @pytest.mark.parametrize("columns", [["x"], ["x", "z"]])
 def test_a_chosen_bandwidth_widens_to_the_nearest_row(columns):
     data = sample(200).eval("x = x + 9 * (x > 0.5)")
-    at = pd.DataFrame({"x": [0.3, 1, 5, 9.2, 30], "z": 0.5})[columns]
+    at = pd.DataFrame({"x": [-3, 0.3, 1, 5, 9.2, 30], "z": 0.5})[columns]
+    at = at if "z" in columns else at[~at.x.between(0.5, 9.5)]  # a chord crosses that gap
     with quietly():
         result = fit(f"kern({', '.join(columns)})", data)
         found = result.predict(at)
