@@ -23,7 +23,7 @@ from npreg.fitting.problem import Problem
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.duplicates import without_copies
 from npreg.fitting.selection.growth import Growth, can_grow
-from npreg.fitting.selection.search import Trace
+from npreg.fitting.selection.search import Choice, Trace
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
@@ -195,6 +195,7 @@ def _predictors(smoothers: list[Smoother], chunk: Chunk) -> list[Array]:
 
 def _hold(growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
     choice, smoother = outcome.choice, outcome.smoother
+    _check_noise(placed, choice)
     smooths = tuple(term.held_at(choice.values) for term in placed.smooths)
     held = replace(placed, smooths=smooths, likelihood=outcome.likelihood.held(), validation=None)
     levels = None if outcome.last is None else _separation(held, outcome.last, smoother)
@@ -210,6 +211,21 @@ def _hold(growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
     if len(held.likelihood.scales) == 1:
         smoother = settled(smoother, held)
     return Fit(growth.problem, held, smoother, choice.traces, report)
+
+
+def _check_noise(problem: Problem, choice: Choice) -> None:
+    """A variance is a ratio to the noise's, and means nothing once that has run out of range."""
+    estimated = [term for term in problem.randoms if term.options.is_selected]
+    if not estimated or problem.known_scale is not None or not hasattr(choice.objective, "system"):
+        return
+    lowest = dict(zip(choice.objective.system.solver.lambdas, np.exp(choice.objective.low)))
+    for term in estimated:
+        name = term.parameter_labels()[0]
+        if not term.options.is_curve and choice.values[name] < 1.01 * lowest[name]:
+            raise ValueError(
+                f"{term.label} leaves no noise: the response does not vary within its levels, but "
+                "for the other terms. Keep one row for each level, and leave it out"
+            )
 
 
 def settled(smoother: Smoother, held: Problem) -> Smoother:

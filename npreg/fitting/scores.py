@@ -126,6 +126,15 @@ def _directions(block: PenalisedSmoother, settings: Sequence[Setting], most: int
     return directions / (np.abs(directions).max() or 1.0)
 
 
+def _fixed_columns(block: PenalisedSmoother) -> Array:
+    """A column of 1, with 0 for the random effects. Those are part of the errors, and so what they
+    take of a cluster's rows is not lost."""
+    is_fixed = np.ones((block.design.width, 1))
+    for term in block.problem.randoms:
+        is_fixed[block.design.blocks[term.label].place] = 0
+    return is_fixed
+
+
 class Leverages:
     """How much of its own error each cluster loses to one term. If a cluster's rows are all at one
     place, this is exact."""
@@ -139,10 +148,12 @@ class Leverages:
         fitted, total = np.zeros((2, bundles.units))
         # Signs make the products of different clusters in one bundle cancel.
         signs = np.random.default_rng(0).choice([-1.0, 1.0], self._runs.max() + 1)[self._runs]
-        for moves in self._moves:
-            pulls = score_sums(block, bundles, moves * signs).toarray().T
+        self.is_fixed = is_fixed = _fixed_columns(block)
+        for moves, direction in zip(self._moves, directions.T):
+            pulls = is_fixed * score_sums(block, bundles, moves * signs).toarray().T
+            plain = moves if is_fixed.all() else block.on_rows(is_fixed[:, 0] * direction)
             fitted += np.einsum("ij,ij->j", pulls, block.solution.posterior @ pulls)
-            total += np.bincount(bundles.codes, weights * moves**2)
+            total += np.bincount(bundles.codes, weights * moves * plain)
         #: By row, 1 less its cluster's leverage.
         self.kept = np.clip(1 - fitted / np.maximum(total, 1e-300), _LEAST_KEPT, 1)[bundles.codes]
 
@@ -181,5 +192,6 @@ def noise_scales_of(
         directions = _directions(
             block, [s for s in settings if s.curve in curves], _MOST_DIRECTIONS
         )
-        plain = np.vdot(directions, block.solution.gram @ directions)
-        yield float(np.vdot(directions, meat @ directions) / plain) if plain > 0 else 0.0
+        own = leverages.is_fixed * directions
+        plain = np.vdot(own, block.solution.gram @ directions)
+        yield float(np.vdot(own, meat @ own) / plain) if plain > 0 else 0.0

@@ -156,7 +156,9 @@ _UNCODED = {kind: Coding(kind) for kind in ("number", "duration")}
 def _text(level: Any) -> str:
     """What is left of a label without its type, case, spacing and the encoding of its letters."""
     text = str(int(level) if isinstance(level, float) and level.is_integer() else level)
-    return " ".join(normalised(text).translate(_INVISIBLE).casefold().split())
+    return " ".join(normalised(text).translate(_INVISIBLE).casefold().split()).removesuffix(
+        " 00:00:00"
+    )
 
 
 def _plain_levels(levels: Any) -> list[Any]:

@@ -223,6 +223,14 @@ def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
     place, counts, usage = _GROUPED[function]
     if len(predictors) not in counts or options.get("within") in predictors:
         raise FormulaError(f"write {usage}; within=h nests g in h", origin)
+    group, slope = call.args[place], call.args[-1] if function == "re" else None
+    if isinstance(group, ast.BinOp) and isinstance(group.op, ast.Div):
+        h, g = ast.unparse(group.left), ast.unparse(group.right)
+        raise FormulaError(f"for nested groups write re({h}) + re({g}, within={h})", origin)
+    if isinstance(slope, ast.BinOp) and re.match(r"[01] \+", ast.unparse(slope)):
+        raise FormulaError(
+            "re(g) is the intercept, and re(g, x) the slope; for a sum write I(1 + x)", origin
+        )
     outer = (options["within"],) if "within" in options else ()
     return SmoothCall(function, predictors, options, origin, groups=(*outer, predictors[place]))
 

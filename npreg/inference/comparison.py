@@ -136,7 +136,8 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
         return Test(max(df, 0.0), np.nan, np.nan)
     if gain <= larger.negligible:
         return Test(df, 0.0, 1.0)
-    is_parametric = all(term.groups for s in (larger, null) for term in s.problem.smooths)
+    shared = _shared(null, larger) if is_mixed else []
+    is_parametric = all(len(s.problem.smooths) == len(shared) for s in (larger, null))
     if is_parametric and (larger.cov_type != "nonrobust" or is_mixed):
         return wald_test(larger, _restrictions(null, larger, round(df)))
     if larger.clusters == 1:  # as one level of a local term can have
@@ -157,11 +158,15 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
     return Test(df, wald / df if larger.use_t else wald, float(pvalue))
 
 
+def _shared(null: Statistics, larger: Statistics) -> list[Smooth[Any]]:
+    known = {term.label: term for term in null.problem.penalised}
+    return [t for t in larger.problem.penalised if t.label in known and t.matches(known[t.label])]
+
+
 def _marginal_gain(null: Statistics, larger: Statistics) -> tuple[float, float, float]:
     """Random effects are part of the errors. So the fits are compared by their penalised deviances,
     whose difference is expected to be the edf that the terms they do not share have gained."""
-    known = {term.label: term for term in null.problem.penalised}
-    shared = [t for t in larger.problem.penalised if t.label in known and t.matches(known[t.label])]
+    shared = _shared(null, larger)
 
     def measures(statistics: Statistics) -> Array:
         smoother, block, terms = (
@@ -194,8 +199,7 @@ def _restrictions(null: Statistics, larger: Statistics, count: int) -> Array:
     assert block is not None
     design, training, rows = block.design, Query.at(null.rows.whole), []
     sizes, is_fixed = np.sqrt(block.solution.gram.diagonal()), np.ones(design.width)
-    for term in larger.problem.randoms:
-        is_fixed[design.blocks[term.label].place] = 0
+    is_fixed[sum(term.size for term in design.parametric.terms) :] = 0
     for mix in np.random.default_rng(0).standard_normal((count, design.width)):
         values = block.on_rows(is_fixed * (block.solution.posterior @ (sizes * mix)))
         rows.append(

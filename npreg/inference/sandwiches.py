@@ -67,10 +67,13 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
     }
     found = []
     for way in dependence.clusterings():
+        absorbed = () if dependence.timeline else _nested_effects(statistics, way)
+        # Those are part of the errors, and cost no degrees of freedom.
+        regained = sum(statistics.smoother.curves[label].edf for label in absorbed)
+        spent = count / (statistics.df_resid + regained or math.nan)
         share = way.units / (way.units - 1) if way.units > 1 else math.nan
         factor = spent if dependence.timeline else spent * (1 - 1 / count) * share
         own = errors * math.sqrt(factor) if dependence.is_corrected else errors
-        absorbed = () if dependence.timeline else _nested_effects(statistics, way)
         found.append(replace(noise, clustering=way, errors=own, priors=priors, absorbed=absorbed))
     return tuple(found)
 

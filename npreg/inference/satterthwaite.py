@@ -42,8 +42,11 @@ class Satterthwaite:
     def of_test(self, combinations: Array) -> float:
         """Of the F with the same mean as the uncorrelated squares (Fai and Cornelius 1996)."""
         variances, vectors = np.linalg.eigh(combinations @ (self._posterior @ combinations.T))
-        lines = combinations.T @ vectors
-        each = self._freedom([(lines * (s @ lines)).sum(axis=0) / variances for s in self._slopes])
+        lines = combinations.T @ vectors / np.sqrt(np.maximum(variances, 1e-300))
+        # These axes do not depend on how the hypothesis was written.
+        shares = [lines.T @ (slope @ lines) for slope in self._slopes]
+        axes = np.linalg.eigh(np.sum(shares, axis=0))[1]
+        each = self._freedom([(axes * (own @ axes)).sum(axis=0) for own in shares])
         if each.min() <= 2:
             return float(each.min())
         mean = (each / (each - 2)).sum()

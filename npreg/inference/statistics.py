@@ -158,6 +158,8 @@ class Statistics:
     def scale(self) -> float:
         if self.likelihood.known_scale is not None:
             return self.likelihood.known_scale
+        if self.problem.randoms and self.likelihood.free_scale is not None:
+            return self.likelihood.free_scale  # REML's, to which the variances are ratios
         if self.robustness is not None:
             return self._per_df(dot(self.rows.whole.weights, self.pseudo_errors**2))
         return self._per_df(self.pearson)

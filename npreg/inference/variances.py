@@ -1,7 +1,4 @@
-"""The variances of random effects: their intervals and tests, from the restricted likelihood.
-
-Everything is computed on the working problem of the fit, after one pass over the rows.
-"""
+"""The restricted likelihood of a model with random effects, on the working problem of its fit."""
 
 from __future__ import annotations
 
@@ -26,15 +23,14 @@ if TYPE_CHECKING:
 #: Effects that take fewer degrees of freedom than this have a variance of 0.
 NO_EFFECT = 1e-4
 
-#: If a log sd has a standard error below this, its profile is a parabola to within 0.2% of the sd.
-_SHARP = 0.035
-
 #: The least scale, for a constant response.
 _NO_NOISE = 1e-100
 
-#: A search for the other parameters stops at this gain in -2 log L, and one for an end of an
-#: interval when the root of its deviance is this near.
-_SLACK, _NEAR, _MOST_STEPS = 0.01, 0.003, 30
+#: A search for the other parameters stops at this gain in -2 log L.
+SLACK = 0.01
+
+#: A likelihood ratio past this is found only to about a hundredth of itself.
+_BEYOND_DOUBT = 100.0
 
 
 def standard_deviation(statistics: Statistics, term: Smooth[RandomOptions]) -> float:
@@ -90,7 +86,7 @@ class RestrictedLikelihood:
         return Slopes(np.append(pull + inner.log_det.gradient, self._df - squares), hessian)
 
     def _least(
-        self, start: Array, free: Array, tied: int | None = None, slack: float = _SLACK
+        self, start: Array, free: Array, tied: int | None = None, slack: float = SLACK
     ) -> tuple[Array, float]:
         """Over the `free` parameters. A `tied` lambda moves with the scale, so that the variance of
         its effects stays as it is."""
@@ -116,7 +112,7 @@ class RestrictedLikelihood:
             self._curvature.gradient[self._free],
             self._inverse[self._free][:, self._free],
         )
-        if gradient @ own @ gradient < _SLACK:
+        if gradient @ own @ gradient < SLACK:
             return self._point, self._at_fit
         return self._least(self._point, self._free)
 
@@ -140,56 +136,46 @@ class RestrictedLikelihood:
             )
         return covariance
 
-    @one_blas_thread
-    def test(self, *terms: Smooth[RandomOptions]) -> tuple[float, float, float]:
-        """The restricted likelihood ratio. A variance of 0 is estimated as 0 half the time, which
-        makes a binomial mixture of chi-squareds (Self and Liang 1987; Stram and Lee 1994)."""
-        from scipy.special import chdtrc, comb
+    @property
+    def scale(self) -> float:
+        return math.exp(self._point[-1])
 
-        own = np.isin([*self.names, ""], [k for term in terms for k in term.parameter_labels()])
+    def ratio(self, names: list[str]) -> float:
+        """What -2 log L gains by these variances."""
+        own = np.isin([*self.names, ""], names)
         free = self._free | own
         point, best = self._optimum if self._free[own].all() else self._least(self._point, free)
-        start = np.where(own, self._bounds[1], point)
-        null = self._least(
-            start, free & ~own, slack=max(_SLACK, _SLACK * (self._loss(start) - best))
-        )[1]
-        ratio, dfs = max(null - best, 0.0), np.arange(1, own.sum() + 1)
-        pvalue = comb(len(dfs), dfs) @ chdtrc(dfs, ratio) / 2 ** len(dfs) if ratio > _SLACK else 1.0
-        return float(len(dfs)), ratio, float(pvalue)
-
-    @one_blas_thread
-    def interval(self, term: Smooth[RandomOptions], alpha: float) -> tuple[float, float]:
-        """For the standard deviation of an re term, from its profile."""
-        from scipy.special import ndtri
-
-        axis, reach = self.names.index(term.label), ndtri(1 - alpha / 2)
-        if not self._free[axis]:
-            return math.nan, math.nan
-        line = np.subtract(*np.eye(len(self._free))[[-1, axis]])
+        start, starts = np.where(own, self._bounds[1], point), []
+        # A variance of 0 beside these may be needed without them, and cannot leave 0 by itself.
+        showing = self._bounds[1] - STIFF_MARGIN
         if (
-            self._inverse[axis, axis] > 0
-            and (error := math.sqrt(max(line @ self._inverse @ line, 0)) / 2) < _SHARP
-        ):
-            sd = standard_deviation(self._statistics, term)
-            return sd * math.exp(-reach * error), sd * math.exp(reach * error)
-        (optimum, best), free = self._optimum, self._free & (np.arange(len(self._free)) != axis)
-        low, high = (math.exp((optimum[-1] - bound[axis]) / 2) for bound in self._bounds[::-1])
-        estimate, last = math.exp((optimum[-1] - optimum[axis]) / 2), optimum
+            is_zero := free & ~own & (start > showing) & np.append(self.system.is_random, False)
+        ).any():
+            starts.append(np.where(is_zero, showing, start))
+        nulls = []
+        for each in (start, *starts):
+            slack = max(SLACK, SLACK * (self._loss(each) - best))
+            nulls.append(self._least(each, free & ~own, slack=slack))
+        found, loss = min(nulls, key=lambda null: null[1])
+        return (loss if loss - best > _BEYOND_DOUBT else self._least(found, free & ~own)[1]) - best
 
-        def distance(sd: float) -> float:
+    def log_error(self, axis: int) -> float:
+        """The standard error of the log of one effect's sd; infinite if that is 0."""
+        line = np.subtract(*np.eye(len(self._free))[[-1, axis]])
+        variance = line @ self._inverse @ line
+        return math.sqrt(variance) / 2 if self._inverse[axis, axis] > 0 < variance else math.inf
+
+    def profile(self, axis: int) -> Callable[[float], float]:
+        """The rise in -2 log L at an sd of one effect. Each search starts from the last."""
+        (last, best), is_own = self._optimum, np.arange(len(self._free)) == axis
+
+        def rise(sd: float) -> float:
             nonlocal last
-            start = np.where(np.arange(len(last)) == axis, last[-1] - 2 * math.log(sd), last)
-            last, loss = self._least(start, free, axis)
-            return math.sqrt(max(loss - best, 0))
+            start = np.where(is_own, last[-1] - 2 * math.log(sd), last)
+            last, loss = self._least(start, self._free & ~is_own, axis)
+            return loss - best
 
-        # Where a level's own rows weigh as much as the prior, the variance begins to show.
-        unit = low * math.exp(STIFF_MARGIN / 2)
-        step = reach * max(estimate, unit) / math.sqrt(2 * term.options.count)
-        ends = []
-        for sign, limit in ((-1, low), (1, high)):
-            last = optimum
-            ends.append(_crossing(distance, reach, estimate, sign * step, limit))
-        return ends[0] * (ends[0] > low), ends[1] if ends[1] < high else math.inf
+        return rise
 
     @one_blas_thread
     def uncertainty(self, terms: list[Smooth[RandomOptions]]) -> Uncertainty:
@@ -197,22 +183,3 @@ class RestrictedLikelihood:
         lams: dict[str, Any] = {s.name: s.held for term in terms for s in term.settings()}
         own = [*map(self.names.index, lams), len(self.names)]
         return Uncertainty(lams, self._inverse[np.ix_(own, own)])
-
-
-def _crossing(
-    distance: Callable[[float], float], reach: float, start: float, step: float, limit: float
-) -> float:
-    """Where a distance that is 0 at `start`, and nearly linear, comes to `reach`; or the limit."""
-    inside, outside = (start, 0.0), None
-    point = start + step
-    for _ in range(_MOST_STEPS):
-        point = min(point, limit) if step > 0 else max(point, limit)
-        found = distance(point)
-        if abs(found - reach) < _NEAR or (found < reach and point == limit):
-            break
-        previous = inside
-        inside, outside = ((point, found), outside) if found < reach else (inside, (point, found))
-        (a, at_a), (b, at_b) = inside, outside or previous
-        share = (reach - at_a) / (at_b - at_a) if at_b != at_a else -4.0
-        point = a + (b - a) * (np.clip(share, 0.05, 0.95) if outside else np.clip(share, -4, -0.05))
-    return point

@@ -58,7 +58,10 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
 
     def size(fit: LabelledFit) -> tuple[int, float]:
         flexible = {key for term in fit.frame.smooths for key in term.keys}
-        return len(flexible) + len(fit.frame.predictor_keys), fit.statistics.smoother.edf
+        smoother, randoms = fit.statistics.smoother, fit.statistics.problem.randoms
+        # Random effects give up what a new term takes, so they count by their number.
+        edf = smoother.edf - sum(smoother.curves[term.label].edf - 1 for term in randoms)
+        return len(flexible) + len(fit.frame.predictor_keys), edf
 
     small, large = sorted([first, second], key=size)
     _check_nested(small, large)
@@ -69,7 +72,7 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
                 f"the larger fit adds {added[0].label} and other kinds of term at once; test the "
                 "random effects in one step and the rest in another"
             )
-        return Test(*large.statistics.restricted.test(*added))
+        return large.variance_tests.test(*added)
     new = [term for term in large.frame.smooths if term.label not in known]
     is_addition = set(large.frame.term_keys) == {*small.frame.term_keys, *(t.label for t in new)}
     if large.statistics.problem.randoms and is_addition and len(new) == 1:

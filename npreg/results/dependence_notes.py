@@ -55,7 +55,8 @@ def notes(frame: Frame, statistics: Statistics, checks: Checks) -> list[str]:
             f"There are only {dependence.clusters} clusters{worth}, so the standard errors are "
             "rough, and may be too small."
         )
-    keys = [key for key in frame.predictor_keys if _has_thin_level(statistics, key)]
+    keys = [key for key in frame.predictor_keys if not frame.recipe.codings[key].is_open]
+    keys = [key for key in keys if _has_thin_level(statistics, key)]
     if keys and not found:
         found.append(
             f"Some levels of {', '.join(keys)} lie in fewer than {_FEW_IN_A_LEVEL} clusters, whose "

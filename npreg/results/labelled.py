@@ -18,6 +18,7 @@ from npreg.inference.functionals import without_leading_bias
 from npreg.inference.likeness import Likeness
 from npreg.inference.statistics import Statistics
 from npreg.inference.term_tests import term_tests
+from npreg.inference.variance_tests import VarianceTests
 from npreg.results.notes import Diagnosis
 
 
@@ -46,9 +47,13 @@ class LabelledFit:
     def term_tests(self) -> dict[str, tuple[float, ...]]:
         curves, problem = self.statistics.smoother.curves, self.statistics.problem
         tests = term_tests(self.statistics) | {
-            t.label: self.statistics.restricted.test(t) for t in problem.randoms
+            t.label: self.variance_tests.test(t) for t in problem.randoms
         }
         return {k: (curves[k].edf, *tests[k]) for term in problem.smooths for k in term.curves}
+
+    @cached_property
+    def variance_tests(self) -> VarianceTests:
+        return VarianceTests(self.statistics)
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, tuple[float, float]]]:
@@ -59,9 +64,7 @@ class LabelledFit:
         if (key := repr(float(alpha))) not in self.intervals:
             self.statistics.critical(alpha)  # which checks it
             terms = (term for term in self.statistics.problem.randoms if not term.options.is_curve)
-            self.intervals[key] = {
-                t.label: self.statistics.restricted.interval(t, alpha) for t in terms
-            }
+            self.intervals[key] = {t.label: self.variance_tests.interval(t, alpha) for t in terms}
         return self.intervals[key]
 
     @cached_property

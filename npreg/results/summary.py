@@ -267,6 +267,14 @@ def _remarks(results: SmoothResults) -> list[str]:
             f"{label} has its knots at quantiles: its predictor is too skewed or clumped "
             "for even ones."
         )
+    for term in fit.statistics.problem.randoms:
+        for key in () if term.options.is_curve else term.options.predictors:
+            low, high = fit.statistics.rows.survey.bounds[key]
+            if max(low, -high) > high - low:
+                remarks.append(
+                    f"The lines of {term.label} fan out from {key} = 0, far from the data. "
+                    f"Unless that is meant, write center({key})."
+                )
     for term in fit.frame.smooths:
         if term.by_origin:
             remarks.append(

@@ -30,10 +30,19 @@ def from_plain(plain: dict[str, Any]) -> tuple[Frame, Fit]:
     if held.key == "binomial":
         held = replace(held, is_binary=bool(np.isin(plain["frame"]["y"], [0, 1]).all()))  # type: ignore[call-arg]
     changes = {
+        "held_smooths": list(map(_with_fixed_window, plain["held_smooths"])),
         "likelihoods": [replace(held, estimates=estimates), held.held()],
         "weights": plain["weights"] if plain["variance_model"] else None,
     }
     return fits.from_plain(plain | changes, _solved)
+
+
+def _with_fixed_window(smooth: dict[str, Any]) -> dict[str, Any]:
+    """A chosen window was kept in gaps and outside the data, as a written one still is."""
+    if "local" not in smooth:
+        return smooth
+    name = "span" if smooth["local"]["nearest"] else "h"
+    return smooth | {"written": (*smooth["written"], name)}
 
 
 def _solved(plain: dict[str, Any], held: Problem) -> Smoother:

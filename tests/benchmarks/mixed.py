@@ -5,6 +5,7 @@ python tests/benchmarks/mixed.py [RUNS]
 
 import sys
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,24 @@ def with_intercepts(random, count, rows):
     )
 
 
+def with_counts(random, count, rows):
+    g, x, found = np.arange(count).repeat(rows), random.normal(size=count * rows), []
+    for family, sd in product(("binomial", "poisson"), (0, 1)):
+        eta = 0.3 * x + random.normal(0, sd, count)[g]
+        y = (
+            random.poisson(np.exp(eta))
+            if family == "poisson"
+            else random.logistic(size=len(g)) < eta
+        )
+        fit = npreg.smooth("y ~ x + re(g)", {"x": x, "g": g, "y": y}, family=family).fit()
+        if sd:
+            low, high = fit.variance_components_conf_int().iloc[0]
+        found.append(low < sd < high if sd else fit.terms.pvalue.iloc[0] < 0.05)
+    return found
+
+
 STUDIES = {
+    with_counts: ["binary: null `re`", "interval", "Poisson: null `re`", "interval"],
     with_curves: ["arm", "arm's curve", "population band", "simultaneous"],
     with_intercepts: [
         "null `re`",

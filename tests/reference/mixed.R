@@ -37,8 +37,13 @@ general <- function(name, ours, theirs, family, weights = NULL) {
   own <- seq_len(m$nsdf)
   list(data = name, formula = ours, weights = weights, family = family, params = I(coef(m)[own]),
        bse = I(sqrt(diag(m$Vp))[own]), fitted = fitted(m), edf = sum(m$edf),
-       sd = I(sqrt(sapply(m$smooth, function(s) s$S.scale) / m$sp)))
+       sd = I(sqrt(sapply(m$smooth, function(s) s$S.scale) / m$sp)),
+       # Twice the rise in REML as the first sd is held at 0, and at some multiples of its estimate.
+       rises = sapply(c(1e-5, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2, 1.4, 1.6, 1.8, 2), function(k) 2 * unname(
+         gam(theirs, family, d, weights = w, method = "REML", sp = c(m$sp[1] / k^2, -1)[seq_along(m$sp)])$gcv.ubre
+         - m$gcv.ubre)))
 }
+alone <- gls(follicles ~ sine, data$ovary, corAR1(form = ~ step | Mare))
 series <- lme(follicles ~ sine, data$ovary, ~ 1 | Mare, corAR1(form = ~ step),
               control = lmeControl(tolerance = 1e-10, msTol = 1e-10))
 curves <- suppressWarnings(gam(weight ~ Diet + s(Time) + s(Time, Chick, bs = "fs", k = 6),
@@ -66,6 +71,7 @@ answers <- list(
     nested = general("ticks", "TICKS ~ YEAR + height + re(BROOD) + re(LOCATION)",
                      TICKS ~ YEAR + height + s(BROOD, bs = "re") + s(LOCATION, bs = "re"), "poisson")),
   series = list(params = fixef(series), bse = sqrt(diag(vcov(series))), sd = as.numeric(VarCorr(series)[, 2]),
+                ratio = 2 * as.numeric(logLik(series) - logLik(alone)),
                 rho = coef(series$modelStruct$corStruct, unconstrained = FALSE)),
   curves = list(fitted = fitted(curves), bse = sqrt(diag(curves$Vp))[2:4], params = coef(curves)[2:4]))
 jsonlite::write_json(answers, "tests/reference/mixed.json", dataframe = "columns", digits = I(10),

@@ -4,7 +4,9 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
+import textbook
 from reference import changed_fits, saved_fits
 from samples import assert_close
 
@@ -53,3 +55,12 @@ def test_a_fit_of_format_1_can_be_drawn(name):
 def test_a_pickle_of_format_1_opens():
     pickled = (FOLDER / "format1_changed" / "by_alone.pickle").read_bytes()
     assert_as_stored(pickle.loads(pickled), "format1_changed", "by_alone")
+
+
+def test_a_released_local_fit_keeps_its_window_outside_the_data():
+    result = npreg.load(FOLDER / "format1" / "local.npreg")
+    x, span, weights = result.predictors.to_numpy(), result.span.iloc[0], result.robustness_weights
+    far = np.array([[2 * x.max()]])
+    rows = textbook.loess_smoother(x, far, span, 1, weights=weights.to_numpy() * x[:, 0])
+    with pytest.warns(npreg.ExtrapolationWarning):
+        assert_close(result.predict({"x": far[0]}), rows @ result.endog)

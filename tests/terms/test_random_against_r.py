@@ -58,10 +58,21 @@ def test_other_families_equal_mgcv(name):
     assert result.edf == pytest.approx(case["edf"], rel=1e-3)
 
 
+@pytest.mark.parametrize("name", R["general"])
+def test_their_tests_and_intervals_follow_mgcvs_reml(name):
+    result, case = fitted("general", name)
+    assert result.terms.statistic.iloc[0] == pytest.approx(case["rises"][0], abs=0.02)
+    multiples = np.array([0, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2, 1.4, 1.6, 1.8, 2])
+    roots = np.sign(multiples - 1) * np.sqrt(case["rises"])
+    ends = result.variance_components_conf_int(0.1).iloc[0] / case["sd"][0]
+    assert_close(np.interp(ends, multiples, roots), [-1.645, 1.645], 0.02)
+
+
 def test_ar1_errors_beside_a_random_effect_equal_nlme():
     result = fit("follicles ~ sine + re(Mare)", DATA["ovary"], ar1=True, groups="Mare", time="step")
     case = R["series"]
     assert result.rho == pytest.approx(case["rho"], abs=1e-3)
+    assert result.terms.statistic.iloc[0] == pytest.approx(case["ratio"], abs=0.02)
     np.testing.assert_allclose(result.params, case["params"], rtol=1e-4)
     np.testing.assert_allclose(result.bse, case["bse"], rtol=1e-3)
     np.testing.assert_allclose([*result.variance_components, result.scale**0.5], case["sd"], 2e-3)

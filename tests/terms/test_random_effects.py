@@ -153,6 +153,39 @@ def test_anova_tests_a_variance_or_the_other_terms():
         npreg.anova(plain, large)
 
 
+@pytest.mark.parametrize("others", ["re(g) + re(g, x)", "s(z) + fs(x, g)"])
+def test_anova_of_a_fixed_term_is_its_wald_test(others):
+    small, large = (fit(f"arm {sign} x + {others}", DATA) for sign in "+*")
+    found, expected = npreg.anova(small, large).iloc[1], large.wald_test_terms().loc["arm:x"]
+    assert_close(found[["df_diff", "statistic", "pvalue"]], expected, 1e-6)
+
+
+def test_a_slope_that_only_mimics_the_intercept_is_not_significant():
+    result = fit("year + re(g) + re(g, year)", DATA.assign(year=2000 + DATA.z))
+    assert result.terms.pvalue.min() > 0.05
+    assert "center(year)" in result.summary().extra_txt
+
+
+def test_clusters_beside_random_curves_agree_with_the_model_that_is_true():
+    data = subjects(90)
+    plain = fit("arm + s(x) + fs(x, g)", data)
+    clustered = fit("arm + s(x) + fs(x, g)", data, cov_type="cluster", cov_kwds={"groups": "g"})
+    np.testing.assert_allclose(clustered.bse, plain.bse, rtol=0.25)
+    assert "too small" not in str(clustered.summary().extra_txt)
+
+
+@pytest.mark.parametrize("terms", ["center(t)", "s(standardize(t))", "re(g, center(t))"])
+def test_a_transform_counts_times_in_days(terms):
+    days = (DATA.x * 1000).round()
+    dates = (pd.Timestamp("2021-02-01") + pd.to_timedelta(days, "D")).dt.as_unit("us")
+    clean, result = (fit(terms, DATA.assign(t=t)) for t in (days, dates))
+    assert_close(result.params, clean.params, 1e-6)
+    for unit in ("s", "ns"):
+        assert_close(
+            result.predict(DATA.assign(t=dates.dt.as_unit(unit))), clean.fittedvalues, 1e-6
+        )
+
+
 def test_the_basis_of_the_curves_grows_with_what_they_need():
     random = np.random.default_rng(0)
     g, x = np.repeat(np.arange(8), 150), random.random(1200)
@@ -217,7 +250,7 @@ def test_dates_for_curves_and_frequencies():
     assert_close(counted.conf_int(), repeated.conf_int(), 1e-5)
 
 
-@pytest.mark.parametrize("y", ["3 + 0 * x", "1 + 2 * x", "x + g % 4"])
+@pytest.mark.parametrize("y", ["3 + 0 * x", "1 + 2 * x"])
 @pytest.mark.parametrize("terms", MODELS)
 def test_a_perfect_fit(terms, y):
     with quietly():
@@ -265,6 +298,9 @@ def test_saving(terms, levels, tmp_path):
         ("fs(x)", r"write fs\(x, g\)"),
         ("fs(x, g, k=5)", "write K="),
         ("fs(x, g, K=1e9)", "K must"),
+        ("re(site/g)", r"re\(site\) \+ re\(g, within=site\)"),
+        ("re(g, 1 + x)", "is the intercept"),
+        ("I(x + g % 4) ~ x + re(g)", "does not vary within its levels"),
         ("re(g):x", "cannot enter an interaction"),
         ("re(g > 0)", "at least 2 levels"),
         ("re(z)", "a level for each row"),
@@ -280,6 +316,9 @@ def test_errors_name_the_cause(terms, message):
 def test_a_known_label_of_another_type_is_not_taken_for_a_new_level():
     with pytest.raises(ValueError, match="'103' here, and 103 in the fit"):
         fit("re(g)", DATA).predict({"g": ["103"]})
+    dated = DATA.assign(g=pd.Timestamp("2020-01-01") + pd.to_timedelta(DATA.g - 100, "D"))
+    with pytest.raises(ValueError, match="same type"):
+        fit("re(g)", dated).predict({"g": ["2020-01-03"]})
 
 
 def test_the_summary_points_to_groups_that_the_model_leaves_out(tmp_path):
