@@ -70,6 +70,10 @@ def test_mgcv_with_the_same_bases(case):
     tolerance = 0.01 if name(case) in NOT_CONCAVE | AT_A_BOUND else 2e-4
     assert gap(result.fittedvalues, case["fitted"], case["se"]) < tolerance
     assert gap(result.get_prediction().se_mean, case["se"], case["se"]) < tolerance / 2
+    rows, exposure = data(case), 1 if case["exposure"] else None
+    found = result.contrast(rows[:5], rows[:-6:-1], "linear", exposure=exposure)
+    assert gap(found.predicted_mean, case["contrast"], case["contrast_se"]) < tolerance
+    assert gap(found.se_mean, case["contrast_se"], case["contrast_se"]) < tolerance / 2
     assert result.edf == pytest.approx(case["edf"], abs=2 * tolerance)
     assert result.terms.edf.tolist() == pytest.approx(case["term_edf"], abs=2 * tolerance)
     if case["parameter"] is not None:
