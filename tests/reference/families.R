@@ -74,7 +74,11 @@ gam_case <- function(name, label, family, model = models[[name]], ordered = NULL
   # tw() scales its covariance by its REML estimate whatever scale.est says.
   rescale <- if (label == "tweedie") sqrt(pearson / fit$sig2) else 1
   own <- seq_len(fit$nsdf)
-  list(data = name, label = label, link = fit$family$link, y = model$y, smooths = smooths(fit),
+  design <- predict(fit, type = "lpmatrix")
+  gaps <- design[1:5, ] - design[nrow(design) - 0:4, ]
+  list(contrast = unname(drop(gaps %*% coef(fit))),
+       contrast_se = unname(sqrt(rowSums(gaps %*% fit$Vp * gaps))) * rescale,
+       data = name, label = label, link = fit$family$link, y = model$y, smooths = smooths(fit),
        linear = I(as.character(model$linear)), weights = model$weights, exposure = model$exposure,
        ordered = I(as.character(ordered)), fitted = as.numeric(predicted$fit),
        se = as.numeric(predicted$se.fit) * rescale, edf = sum(fit$edf), parameter = parameter,
