@@ -57,10 +57,11 @@ class Term:
 
     def table(self, grid: pd.DataFrame, simultaneous: bool = False) -> pd.DataFrame:
         results, options = self.results, self.options
+        deriv = options.deriv and {self.names[0]: options.deriv}
         if not self.is_whole:
-            asked = {"deriv": options.deriv, "alpha": options.alpha, "simultaneous": simultaneous}
+            asked = {"deriv": deriv, "alpha": options.alpha, "simultaneous": simultaneous}
             return results.partial_values(self.label, grid, centred=True, **asked).iloc[:, -4:]
-        prediction = results.get_prediction(grid, options.deriv and {self.names[0]: options.deriv})
+        prediction = results.get_prediction(grid, deriv)
         return canvas.banded(prediction, options.alpha, simultaneous, options.obs)
 
     def points(self) -> Array | None:

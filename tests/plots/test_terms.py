@@ -71,6 +71,16 @@ def test_slopes(terms):
     assert rules(ax) == [0] and len(ax.collections) == 1 and "slope" in ax.get_ylabel()
 
 
+def test_slopes_are_in_the_terms_own_predictor():
+    result = fit("s(np.log(w)) + s(x, by=z)", DATA)
+    logged, varying = result.plot(deriv=1).axes
+    expected = result.partial_values("s(np.log(w))", np.exp(along(logged, "w")), deriv=1)
+    assert_close(logged.lines[0].get_ydata(), expected["mean"])
+    grid = along(varying).assign(z=1.0)
+    expected = result.partial_values(result.terms.index[1], grid, deriv={"x": 1})
+    assert_close(varying.lines[0].get_ydata(), expected["mean"])
+
+
 def test_the_slope_of_a_lone_term_is_that_of_the_mean():
     result = fit("count ~ s(x)", DATA, family="poisson")
     ax = result.plot(deriv=1).axes[0]
