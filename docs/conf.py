@@ -1,10 +1,8 @@
-import sys
+import contextlib
+import runpy
 from pathlib import Path
 
 import npreg
-
-# The gallery page draws with the functions of its script.
-sys.path.append(str(Path(__file__).parent / "examples"))
 
 project = "npreg"
 release = npreg.__version__
@@ -29,3 +27,15 @@ doctest_test_doctest_blocks = ""
 plot_formats = ["png"]
 plot_include_source = True
 plot_html_show_formats = plot_html_show_source_link = False
+
+
+def draw_the_gallery(app):
+    """The plot directive cannot number several figures on a Markdown page."""
+    docs = Path(app.confdir)
+    (docs / "generated").mkdir(exist_ok=True)
+    with contextlib.chdir(docs / "generated"), contextlib.redirect_stdout(None):
+        runpy.run_path(str(docs / "examples" / "gallery.py"), run_name="__main__")
+
+
+def setup(app):
+    app.connect("builder-inited", draw_the_gallery)

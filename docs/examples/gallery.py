@@ -37,10 +37,8 @@ def slope():
 
 def levels():
     firms = datasets.grunfeld.load_pandas().data
-    fit = npreg.smooth(
-        "invest ~ firm + s(year) + s(value)", firms, family="gamma", link="log"
-    ).fit()
-    fit.plot("firm", exponentiate=True)
+    model = npreg.smooth("invest ~ firm + s(year) + s(value)", firms, family="gamma", link="log")
+    model.fit().plot("firm", exponentiate=True)
 
 
 def groups():
