@@ -165,6 +165,8 @@ def allowing_for_selection(found: Functional, chosen: Statistics, is_biased: boo
     balances bias against variance, which fixes their ratio."""
     terms = chosen.fit.written.locals
     terms = [t for t in terms if t.options.is_selected and found.query.concerns(t.label)]
+    orders = [set(derivative.orders) for derivative in found.query.derivatives]
+    terms = [t for t in terms if any(own <= set(t.keys) for own in orders)]
     if not terms:
         return found
     curves, level = chosen.smoother.curves, found.query.level

@@ -118,7 +118,10 @@ def margins(fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: A
     omitted = [key for key in factors if len(codings[key].levels) > _MOST_LEVELS]
     questions = dict(_differences(fit, asked, shifts, [k for k in factors if k not in omitted]))
     questions |= dict(_slopes(fit, asked, shifts))
-    found = {k: pooled(fit, sides, weights, shown, which).banded for k, sides in questions.items()}
+    # Averaging leaves a local fit's bias, and takes away most of its variance.
+    found = {
+        k: pooled(fit, sides, weights, shown, which, True).banded for k, sides in questions.items()
+    }
     return Margins(fit, found, omitted)
 
 

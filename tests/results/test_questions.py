@@ -112,24 +112,25 @@ def test_margins_equal_statsmodels(formula, family, model):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "terms", ["s(np.log(x + 1)) + g * z", "te(x, z) + g + x:g", "lo(x, span=0.7, degree=2) + g + z"]
-)
+@pytest.mark.parametrize("terms", ["s(np.log(x + 1)) + g * z", "te(x, z) + g + x:g"])
 def test_margins_are_differences_of_average_predictions(terms):
     result = fit(f"count ~ {terms}", DATA, family="poisson", exposure="w")
     margins = result.get_margeff()
+    found = margins.summary_frame().iloc[:, :2]
     gap = result.contrast(DATA.assign(g="c"), DATA.assign(g="a"), average=True)
-    assert_close(
-        [margins.margeff["g[T.c]"], margins.margeff_se["g[T.c]"]],
-        gap.summary_frame().iloc[0, :2],
-        1e-5,
-    )
-    for name in "z" if "lo" in terms else "xz":  # a local slope is the local polynomial's
+    assert_close(found.loc["g[T.c]"], gap.summary_frame().iloc[0, :2], 1e-5)
+    for name in "xz":
         with quietly():
             up, down = (DATA.assign(**{name: DATA[name] + step}) for step in (1e-5, -1e-5))
             slope = result.contrast(up, down, average=True).summary_frame().iloc[0, :2] / 2e-5
-        assert_close([margins.margeff[name], margins.margeff_se[name]], slope, 1e-4)
+        assert_close(found.loc[name], slope, 1e-4)
     assert "g[T.c]" in str(margins.summary())
+
+
+def test_the_margin_of_a_local_term_is_free_of_its_leading_bias():
+    data = DATA.assign(y=DATA.x**3 + 2 * DATA.z)
+    margins = fit("lo(x, span=0.8) + z", data).get_margeff().margeff
+    assert_close(margins[["x", "z"]], [3 * (data.x**2).mean(), 2], 1e-6)
 
 
 def test_an_effect_is_the_average_prediction_at_each_point():
