@@ -101,7 +101,7 @@ class GLM(Likelihood):
     def _score(self, chunk: Chunk, eta: Array) -> tuple[Array, Array, Array]:
         """The score, the expected information and the mean."""
         mean, slope = self.family.link.inverse(eta), self.family.link.inverse_deriv(eta)
-        ratio = chunk.weights * slope / self.variance(mean)
+        ratio = chunk.weights * slope / np.maximum(self.variance(mean), 1e-300)  # it may underflow
         return ratio * (chunk.y - mean), np.maximum(ratio * slope, 1e-300), mean
 
     def linearise(

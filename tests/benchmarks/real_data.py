@@ -118,8 +118,9 @@ def report(table):
     def geometric(ratios):
         return f"{np.exp(np.log(ratios).mean()):.3f}"
 
-    # Some columns are exact functions of others, and their errors are rounding.
-    floor = 1e-6 * table.linear + 1e-10 * table.variance
+    # Some columns are all but exact functions of others, and their errors mean nothing. In the
+    # mean, ratios count for at most 2 either way, so that one wild fit does not decide it.
+    floor = 1e-6 * table.linear + 1e-5 * table.variance
     table = table.assign(
         to_mgcv=(table.npreg + floor) / (table.mgcv + floor),
         to_linear=(table.npreg + floor) / (table.linear + floor),
@@ -134,7 +135,7 @@ def report(table):
         failed = (rows.npreg.isna() | ~rows.converged.astype(bool)).sum()
         counts = [(rows.to_mgcv > 1.1).sum(), (rows.to_linear > 2).sum()]
         print_row(
-            kind, len(rows), failed, geometric(rows.to_mgcv), *counts,
+            kind, len(rows), failed, geometric(rows.to_mgcv.clip(0.5, 2)), *counts,
             (rows.mgcv_to_linear > 2).sum(), geometric(rows.speed), f"{rows.speed.min():.2f}",
         )  # fmt: skip
     return table

@@ -198,3 +198,10 @@ def test_a_variance_model_does_not_explain_away_the_far_rows():
     low, high = np.sqrt(result.variance_model.fittedvalues.agg(["min", "max"]) * result.scale)
     shown = str(result.summary()).partition("Residual sd:")[2].split()
     assert float(shown[2]) / float(shown[0]) == pytest.approx(high / low, rel=0.02)
+
+
+def test_a_response_that_is_a_rounded_sum_of_the_predictors_converges():
+    data = DATA.assign(
+        y=(np.log(DATA.x + 1) - DATA.z + DATA.w).round(7), u=np.log(DATA.x + 1).round(7)
+    )
+    assert fit("s(u) + s(z) + s(w) + s(x)", data).converged

@@ -23,6 +23,9 @@ _MANY, _VERY_MANY, _MOST_POINTS = 2000, 20_000, 32
 #: waits on, moves the edf by a quarter of a percent. The next is for CV on several lambdas.
 _COARSE, _MEDIUM, _FINE = 1e-2, 1e-3, 1e-5
 
+#: An rss below this share of the total keeps too few digits for Newton's method to finish.
+_FEW_DIGITS = 1e-9
+
 #: Newton's method starts from the best of this many points.
 _STARTS = 4
 
@@ -106,6 +109,10 @@ class LambdaObjective(Objective):
         squares, edf, log_det = self._parts(self.system.measure(lams[None], self._wanted))
         barrier = self.criterion.complexity(edf[0])[0]
         return float(self.criterion.restricted(squares[0]) + log_det[0] + barrier)
+
+    def is_noisy(self, point: Array) -> bool:
+        rss = self.system.measure(np.exp(point[None]), self._wanted).rss[0]
+        return bool(rss < _FEW_DIGITS * self.system.total)
 
     def may_have_basins(self, point: Array, axis: int) -> bool:
         """A variance has one, but Newton's method cannot leave the plateau on which it is 0."""

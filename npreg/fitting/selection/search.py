@@ -98,6 +98,10 @@ class Objective(ABC):
     def scan(self, point: Array, axis: int) -> Array:
         """The values that a scan along one axis tries."""
 
+    def is_noisy(self, point: Array) -> bool:
+        """Whether the fit is so near to perfect that rounding hides the loss's slope."""
+        return False
+
     def may_have_basins(self, point: Array, axis: int) -> bool:
         """Whether a scan along an axis could improve on a local minimum."""
         return True
@@ -141,6 +145,7 @@ class Search:
             point = self._joint_scan(held)[0] if point is None else point
             point = np.where(self._free, np.clip(point, objective.low, objective.high), point)
             point, converged = self._cycle(point, start is None)
+            converged = converged or objective.is_noisy(point)
         values = {s.name: value for s, value in zip(self._settings, np.exp(point).tolist())}
         values |= Choice.held(self._settings).values
         rough = self._rough(point, edf)
