@@ -220,22 +220,22 @@ def accumulate_arrow(
 ) -> None:
     """As `Rows.gram`, but a row of `half` has only its own group's columns, the border and y."""
     count, last = values.shape[0], half.shape[1] - 1
-    place, slot, value = np.empty(count, np.intp), np.empty(count, np.intp), np.empty(count)
+    # Unsigned places in a flat array spare the tests for negative ones, and half of the time.
+    flat, stride, end = half.reshape(-1), np.uint64(half.shape[1]), np.uint64(last)
+    start, slot, value = np.empty(count, np.uint64), np.empty(count, np.uint64), np.empty(count)
     squares = 0.0
     for i in range(values.shape[1]):
         for a in range(count):
-            place[a], slot[a] = positions[columns[a, i]], slots[columns[a, i]]
+            start[a], slot[a] = np.uint64(positions[columns[a, i]]) * stride, slots[columns[a, i]]
             value[a] = values[a, i]
         weight, y = weights[i], response[i]
         for a in range(count):
-            weighted = weight * value[a]
+            weighted, own_start, own_slot = weight * value[a], start[a], slot[a]
             for b in range(a):
-                if slot[a] < slot[b]:
-                    half[place[a], slot[b]] += weighted * value[b]
-                else:
-                    half[place[b], slot[a]] += weighted * value[b]
-            half[place[a], slot[a]] += 0.5 * weighted * value[a]
-            half[place[a], last] += weighted * y
+                place = own_start + slot[b] if own_slot <= slot[b] else start[b] + own_slot
+                flat[place] += weighted * value[b]
+            flat[own_start + own_slot] += 0.5 * weighted * value[a]
+            flat[own_start + end] += weighted * y
         squares += weight * y * y
     half[half.shape[0] - 1, last] += squares
 

@@ -306,7 +306,8 @@ def _noise(block: PenalisedSmoother) -> float:
         return working.sum_of_squares(working.response - block.at(chunk))
 
     rows = block.problem.rows
-    noise = rows.reduce(squares) / max(rows.survey.observations - block.edf, 1)
+    rss = block.solution.rss if hasattr(block.solution, "rss") else rows.reduce(squares)
+    noise = max(rss, 0.0) / max(rows.survey.observations - block.edf, 1)
     return max(noise, block.problem.known_scale or 0.0)
 
 
