@@ -12,6 +12,7 @@ import pandas as pd
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.checks import Check
+from npreg.inference.residuals import observations, quantile_residuals
 from npreg.inference.variances import standard_deviation
 from npreg.results import algebra, answers, comparisons, forecasting
 from npreg.results.effects import effect
@@ -155,6 +156,12 @@ class SmoothResults:
     def resid_deviance(self) -> pd.Series:
         """The signed root of each row's share of the deviance."""
         return self._fit.series(self._statistics.deviance_residuals)
+
+    @property
+    def resid_quantile(self) -> pd.Series:
+        """Residuals that are standard normal if the model is right, in any family (Dunn and Smyth
+        1996). Those of counts, outcomes and exact zeros are randomised, from a fixed seed."""
+        return self._fit.series(quantile_residuals(self._statistics))
 
     @property
     def resid_working(self) -> pd.Series:
@@ -1022,27 +1029,50 @@ class SmoothResults:
 
     def plot(
         self,
-        label: str | None = None,
+        term: str | None = None,
         *,
         alpha: float = 0.05,
         simultaneous: bool = False,
-        residuals: bool = True,
+        residuals: bool | None = None,
+        deriv: int = 0,
+        obs: bool = False,
+        se: bool = False,
+        sharey: bool = False,
+        exponentiate: bool = False,
+        color: Any = None,
+        label: str | None = None,
         ax: Any = None,
     ) -> Any:
-        """Draw the fit: a lone term over the data, or a panel a term with its partial residuals.
+        """Draw the fit: a lone term over the data, or a panel a term, scaled to its band.
 
         Parameters
         ----------
-        label : str, optional
-            Draw this term alone.
+        term : str, optional
+            The label of a term to draw alone.
         alpha : float
             One less the coverage of the band.
         simultaneous : bool
             Draw a band that covers the whole curve at once.
-        residuals : bool
-            Draw the data, or the partial residuals.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw, if there is one panel.
+        residuals : bool, optional
+            Draw the data, or the partial residuals, of which some may lie beyond the axes. By
+            default partial residuals are drawn for Gaussian fits only.
+        deriv : int
+            Draw this derivative of each curve, and leave out the other terms.
+        obs : bool
+            Add the band for a new observation, to the fit of one predictor.
+        se : bool
+            Add a map of the standard error beside each surface.
+        sharey : bool
+            Give all panels one scale, but for the colours of surfaces.
+        exponentiate : bool
+            Draw odds ratios or rate ratios, on a log axis: against a factor's first level, or a
+            curve's average over the rows.
+        color : colour, optional
+            By default, the next of the axes' cycle.
+        label : str, optional
+            An entry for the legend. Without `term`, the label of a term is taken for `term`.
+        ax : matplotlib.axes.Axes or array of them, optional
+            Where to draw the panels, in order.
 
         Returns
         -------
@@ -1054,12 +1084,115 @@ class SmoothResults:
         >>> npreg.smooth("accel ~ s(times)", npreg.datasets.load("mcycle")).fit().plot()
         <Figure ...>
         """
+        from npreg.plots.options import Options
         from npreg.plots.terms import plot_terms
 
-        return plot_terms(self, label, alpha, simultaneous, residuals, ax)
+        options = Options(
+            alpha=alpha,
+            simultaneous=simultaneous,
+            residuals=residuals,
+            deriv=deriv,
+            obs=obs,
+            se=se,
+            sharey=sharey,
+            exponentiate=exponentiate,
+            color=color,
+            label=label,
+        )
+        return plot_terms(self, term, options, ax)
 
-    def plot_diagnostics(self) -> Any:
+    def plot_effect(
+        self,
+        x: str,
+        by: str | None = None,
+        at: Any = None,
+        deriv: int = 0,
+        *,
+        which: str = "mean",
+        alpha: float = 0.05,
+        simultaneous: bool = False,
+        color: Any = None,
+        label: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the response against one column, with the other predictors averaged over or held.
+
+        Parameters
+        ----------
+        x, by, at, deriv, which, alpha, simultaneous
+            As for `get_effect`, whose table this draws. More than six curves have no bands.
+        color : colour or list of colours, optional
+            By default each level of `by` takes the next of the axes' cycle.
+        label : str, optional
+            An entry for the legend, or the start of each level's.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ te(Wind, Temp)", npreg.datasets.load("airquality")).fit()
+        >>> fit.plot_effect("Wind", by="Temp")
+        <Figure ...>
+        """
+        from npreg.plots.effects import plot_effect
+
+        asked: dict[str, Any] = {"which": which, "alpha": alpha, "simultaneous": simultaneous}
+        table = self.get_effect(x, by, at, deriv, **asked)
+        return plot_effect(self, table, deriv, which, color, label, ax)
+
+    def plot_contrast(
+        self,
+        x: str,
+        by: str,
+        levels: Any,
+        *,
+        at: Any = None,
+        deriv: int = 0,
+        which: str = "mean",
+        alpha: float = 0.05,
+        simultaneous: bool = True,
+        color: Any = None,
+        label: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw one level's curve less another's, with a simultaneous band.
+
+        The line of zero is thick wherever the band leaves it out.
+
+        Parameters
+        ----------
+        x, by, levels, at, deriv, which, alpha, simultaneous
+            As for `get_effect`, whose table this draws.
+        color, label, ax
+            As for `plot_effect`.
+
+        Examples
+        --------
+        >>> import npreg
+        >>> fit = npreg.smooth("Ozone ~ te(Wind, Temp)", npreg.datasets.load("airquality")).fit()
+        >>> fit.plot_contrast("Wind", "Temp", (85, 70))
+        <Figure ...>
+        """
+        from npreg.plots.effects import plot_contrast
+
+        if levels is None:
+            raise ValueError("levels must be the two values of by to compare")
+        asked: dict[str, Any] = {"which": which, "alpha": alpha, "simultaneous": simultaneous}
+        table = self.get_effect(x, by, at, deriv, levels=levels, **asked)
+        return plot_contrast(self, table, by, levels, deriv, which, color, label, ax)
+
+    def plot_diagnostics(self, *, ax: Any = None) -> Any:
         """Draw the residuals against the fit and each predictor, their spread, and a Q-Q plot.
+
+        The Q-Q plot's envelope holds the whole of 95% of simulated normal samples. A family other
+        than the Gaussian has `resid_quantile` drawn, and in place of the spread its mean residuals
+        in bins or, if binomial, its calibration.
+
+        Parameters
+        ----------
+        ax : array of matplotlib.axes.Axes, optional
+            Where to draw: three, and one for each of the first six predictors.
 
         Examples
         --------
@@ -1069,7 +1202,8 @@ class SmoothResults:
         """
         from npreg.plots.diagnostics import plot_diagnostics
 
-        return plot_diagnostics(self)
+        each = None if self.family is None else observations(self._statistics)
+        return plot_diagnostics(self, each, ax)
 
     def plot_selection(self, x: str = "edf", *, ax: Any = None) -> Any:
         """Draw the criterion over the search, with a panel a smoothing parameter.
@@ -1078,8 +1212,8 @@ class SmoothResults:
         ----------
         x : {"edf", "log_lam", "span", "h"}
             The horizontal axis: a column of `selection`.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw, if there is one panel.
+        ax : matplotlib.axes.Axes or array of them, optional
+            Where to draw the panels, in order.
 
         Examples
         --------
@@ -1093,14 +1227,14 @@ class SmoothResults:
         return plot_selection(self, x, ax)
 
     def plot_weights(self, at: Any, *, ax: Any = None) -> Any:
-        """Draw the weight of each row in the estimate at one point, and the local polynomial there.
+        """Draw the weight of each row in the estimate at some points, and the local polynomials.
 
         Parameters
         ----------
-        at : value, list or dict
-            The point: a value for each predictor.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw.
+        at : value, list, dict or DataFrame
+            A point, with a value for each predictor; or a list or table of up to nine.
+        ax : matplotlib.axes.Axes or array of them, optional
+            Where to draw. On a surface each point has a panel.
 
         Examples
         --------
