@@ -113,14 +113,15 @@ class Margins:
 def margins(fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: Any) -> Margins:
     asked, frame = request(fit, newdata), fit.frame
     shifts, weights = asked.offset(frame, offset, exposure), row_weights(fit, asked)
-    codings, shown = frame.recipe.codings, labelled(asked.query, pd.RangeIndex(1))
+    codings, one_row = frame.recipe.codings, pd.RangeIndex(1)
     factors = [k for k in frame.predictor_keys if codings[k].levels and not codings[k].is_open]
     omitted = [key for key in factors if len(codings[key].levels) > _MOST_LEVELS]
     questions = dict(_differences(fit, asked, shifts, [k for k in factors if k not in omitted]))
     questions |= dict(_slopes(fit, asked, shifts))
     # Averaging leaves a local fit's bias, and takes away most of its variance.
     found = {
-        k: pooled(fit, sides, weights, shown, which, True).banded for k, sides in questions.items()
+        name: pooled(fit, sides, weights, labelled(sides[0][0], one_row), which, True).banded
+        for name, sides in questions.items()
     }
     return Margins(fit, found, omitted)
 

@@ -670,7 +670,7 @@ class SmoothResults:
         >>> import npreg
         >>> fit = npreg.smooth("Ozone ~ s(Wind) + Temp", npreg.datasets.load("airquality")).fit()
         >>> list(fit.get_margeff().margeff.index)
-        ['Temp', 'Wind']
+        ['Wind', 'Temp']
         """
         return margins(self._fit, newdata, which, offset, exposure)
 
