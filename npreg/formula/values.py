@@ -132,8 +132,10 @@ def _categories(series: pd.Series, name: str, factor: Factor | None) -> Values:
     if isinstance(series.dtype, pd.CategoricalDtype):
         codes = series.cat.codes.to_numpy(np.intp)
         return Values("category", codes, series.cat.categories, factor, is_ordered=is_ordered)
+    # For a Series, pandas sizes its hash table by the rows, which is several times slower.
+    labels = series.to_numpy() if series.dtype == np.int64 else series
     try:
-        codes, levels = pd.factorize(series, sort=True)
+        codes, levels = pd.factorize(labels, sort=True, size_hint=1)
     except TypeError:
         raise ValueError(
             f"{name} holds values that are neither numbers, times nor labels"
