@@ -16,6 +16,9 @@ from npreg.model import smooth
 class Smooth(Stat):
     """Fit each group, for a ``Line``, and give ``ymin`` and ``ymax`` for a ``Band``.
 
+    If y is boolean or text, seaborn takes it for the independent variable, unless the layer has
+    ``orient="x"``.
+
     Parameters
     ----------
     term : str

@@ -161,6 +161,16 @@ def _text(level: Any) -> str:
     )
 
 
+def label_texts(values: Values) -> Array:
+    """A text for each row, which is the same for the same label."""
+    is_coded = values.kind == "category"
+    codes, found = (values.data, values.levels) if is_coded else pd.factorize(values.data)
+    levels = (
+        int(x) if isinstance(x, float) and x.is_integer() else x for x in _plain_levels(found)
+    )
+    return np.array([*map(repr, levels), ""], object)[codes]
+
+
 def _plain_levels(levels: Any) -> list[Any]:
     return levels.tolist() if levels.dtype.kind in "biuf" else list(map(_plain, levels.tolist()))
 

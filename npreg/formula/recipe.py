@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array, Columns
-from npreg.formula.coding import Coding
+from npreg.formula.coding import Coding, label_texts
+from npreg.formula.differences import derivative
 from npreg.formula.expression import Expression
 from npreg.formula.probes import check_new_data
 from npreg.formula.table import Table
-from npreg.formula.values import as_numbers, evaluate, read
+from npreg.formula.values import Values, as_numbers, evaluate, read
 
 
 class NewRows(NamedTuple):
@@ -83,6 +84,17 @@ class Recipe:
         return NewRows(table, complete, {k: c.take(complete, axis=-1) for k, c in columns.items()})
 
     def _column(self, key: str, table: Table, column: Callable[[Any], Any]) -> Array:
+        return self.codings[key].encode(self._values(key, table, column), key, table)
+
+    def identities(self, key: str, rows: NewRows) -> Array:
+        """A factor's codes, but a hash of the label for each level that the fit has not seen."""
+        codes = rows.columns[key].astype(np.uint64)
+        if (is_unseen := codes == len(self.codings[key].levels)).any():
+            labels = label_texts(self._values(key, rows.table, rows.table.__getitem__))
+            codes[is_unseen] = pd.util.hash_array(labels[rows.complete[is_unseen]])
+        return codes
+
+    def _values(self, key: str, table: Table, column: Callable[[Any], Any]) -> Values:
         expression, is_group = self.expressions[key], self.codings[key].is_open
         absent = [name for name in expression.columns if name not in table]
         stands_in = key in table and not expression.is_column
@@ -98,22 +110,20 @@ class Recipe:
             raise
         except Exception as error:
             raise ValueError(f"{key} cannot be evaluated on the new data: {error}") from error
-        return self.codings[key].encode(values, key, table)
+        return values
 
     def keys_using(self, name: str, keys: Iterable[str]) -> list[str]:
         return [key for key in dict.fromkeys(keys) if name in self.expressions[key].columns]
 
     def slope(self, key: str, name: str, rows: NewRows) -> Array:
-        """The derivative of an expression in one of its columns, by a central difference."""
+        """The derivative of an expression in one of its columns."""
         table = rows.table
-        x = per_row(name, name, table)
-        step = 1e-5 * np.where(x == 0, 1, np.abs(x))
 
         def at(moved: Array) -> Array:
             series = pd.Series(moved, index=table.index)
             return self._column(key, table, lambda other: series if other == name else table[other])
 
-        return ((at(x + step) - at(x - step)) / (2 * step)).take(rows.complete, axis=-1)
+        return derivative(at, per_row(name, name, table)).take(rows.complete, axis=-1)
 
     def display_name(self, key: str) -> str:
         """The column's own name, where the expression is just Q('...')."""

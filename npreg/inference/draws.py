@@ -5,6 +5,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.inference.coefficients import covariance_of
 from npreg.inference.functionals import Functional
+from npreg.inference.newcomers import newcomers
 from npreg.limits import MAX_DENSE_COEFFICIENTS, MAX_MATRIX_ENTRIES
 
 
@@ -34,4 +35,10 @@ def posterior_draws(found: Functional, size: int, random: np.random.Generator) -
     values, vectors = np.linalg.eigh(np.nan_to_num(covariance) / np.outer(sds, sds))
     root = sds[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T  # free of their signs
     noise = root @ random.standard_normal((len(used), size))
-    return found.values[:, None] + (noise if is_direct else rows[:, used] @ noise)
+    if is_direct:
+        return found.values[:, None] + noise
+    draws = found.values[:, None]
+    for columns, _, separate in newcomers(statistics, query):
+        noise[np.isin(used, columns)] = 0
+        draws = draws + separate @ random.standard_normal((separate.shape[1], size))
+    return draws + rows[:, used] @ noise

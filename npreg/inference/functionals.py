@@ -11,6 +11,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.fitting.estimate import estimate
 from npreg.inference.adaptation import Adaptation, adaptation
+from npreg.inference.newcomers import independence
 from npreg.inference.statistics import Statistics
 from npreg.terms.query import VALUE, PartialDerivative, Query
 
@@ -50,9 +51,8 @@ class Functional:
 
     @property
     def _adaptation(self) -> Adaptation | None:
-        splines = self.statistics.problem.splines
-        is_learned = any(t.is_learned and self.query.concerns(t.label) for t in splines)
-        return adaptation(self.statistics) if is_learned else None
+        is_local = any(t.label == self.query.term for t in self.statistics.problem.locals)
+        return None if is_local else adaptation(self.statistics)
 
     @cached_property
     def errors(self) -> Array:
@@ -66,7 +66,7 @@ class Functional:
         own = self.statistics.spread(self.statistics.smoother.covariance, query)
         if learning := self._adaptation:
             own = own + learning.covariance(query)
-        return own + self._shared_variance
+        return own + self._shared_variance + independence(self.statistics, query)
 
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
         critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)

@@ -12,6 +12,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.inference.coefficients import covariance_of
 from npreg.inference.functionals import Functional
+from npreg.inference.newcomers import independence
 from npreg.linalg.covariance import WORK_ENTRIES
 from npreg.parallel import chunks
 from npreg.terms.query import PartialDerivative, Query
@@ -44,6 +45,7 @@ class Pooled(Functional):
     signs: Array
     shares: Array  # of the points of a run
     order: Array  # of those points, by their values
+    stretch: Array  # of each result
 
     @classmethod
     def of(cls, sides: Sequence[Functional], weights: Array) -> Pooled:
@@ -51,7 +53,16 @@ class Pooled(Functional):
         runs = np.array([side.values for side in sides]).reshape(len(sides), -1, len(shares))
         query, values = Query.stacked([side.query for side in sides]), signs @ (runs @ shares)
         order = np.argsort(runs[0, :1].ravel(), kind="stable")
-        return cls(sides[0].statistics, query, values, signs=signs, shares=shares, order=order)
+        fields = {"signs": signs, "shares": shares, "order": order, "stretch": np.ones(len(values))}
+        return cls(sides[0].statistics, query, values, **fields)
+
+    def linked(self) -> Pooled:
+        """Averages of means on the scale of the link, where a band stays among possible means."""
+        likelihood = self.statistics.likelihood
+        with np.errstate(all="ignore"):
+            eta = likelihood.link(self.values)
+            stretch = np.nan_to_num(1 / likelihood.mean_slopes(eta)[0], posinf=0, neginf=0)
+        return replace(self, values=eta, stretch=stretch)
 
     def _pooling(self, results: Array, points: Array, shares: Array) -> tuple[Query, Any]:
         """Some results, from these points of each run: a query, and the matrix that pools it."""
@@ -59,7 +70,7 @@ class Pooled(Functional):
 
         runs = results[:, None] + len(self.values) * np.arange(len(self.signs))
         places = (runs[:, :, None] * len(self.shares) + points).ravel()
-        loads = np.tile(np.outer(self.signs, shares).ravel(), len(results))
+        loads = np.outer(self.stretch[results], np.outer(self.signs, shares)).ravel()
         starts = np.arange(len(results) + 1) * len(self.signs) * len(points)
         pooling = sparse.csr_array(
             (loads, np.arange(len(loads)), starts), (len(results), len(loads))
@@ -92,7 +103,11 @@ class Pooled(Functional):
             query, pooling = self._pooling(points, *self._thinned())
             between = Functional(statistics, query, np.empty(0)).covariance(np.arange(query.count))
             return pooling @ (pooling @ between).T
-        return covariance_of(statistics, self._combinations[points].toarray())
+        own = covariance_of(statistics, self._combinations[points].toarray())
+        if self.query.newcomers:
+            everyone = self._pooling(points, np.arange(len(self.shares)), self.shares)
+            own = own + independence(statistics, *everyone)
+        return own
 
     def _parts(self) -> list[Array]:
         block = self.statistics.smoother.block

@@ -56,6 +56,8 @@ class GLM(Likelihood):
 
     def link(self, mean: Any) -> Any:
         with np.errstate(all="ignore"):
+            if self.link_name.lower() == "log":  # statsmodels' takes a mean under 2e-16 for 2e-16
+                return np.log(np.maximum(mean, np.finfo(float).tiny))
             return self.family.link(mean)
 
     def mean(self, eta: Array) -> Array:

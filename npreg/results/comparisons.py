@@ -34,12 +34,15 @@ def pooled(
 ) -> Prediction:
     """`weights` are those of one run of points. `shown` has the rows of the result."""
     is_linear = answers.is_linear(which)
+    has_link = not is_linear and fit.statistics.likelihood.family is not None
+    is_mean = has_link and len(sides) == 1 and sides[0][0].is_value
 
     def estimates(statistics: Statistics) -> Functional:
         found = [functional(statistics, query, offset, is_linear) for query, offset in sides]
-        return Pooled.of(found if is_linear else list(map(of_the_mean, found)), weights)
+        together = Pooled.of(found if is_linear else list(map(of_the_mean, found)), weights)
+        return together.linked() if is_mean else together
 
-    return answers.with_bands(fit, shown, estimates, False, None, bias_corrected)
+    return answers.with_bands(fit, shown, estimates, is_mean, None, bias_corrected)
 
 
 def labelled(query: Query, index: pd.Index) -> Request:

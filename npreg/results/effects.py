@@ -15,7 +15,7 @@ from npreg.results import answers
 from npreg.results.comparisons import labelled, pooled
 from npreg.results.labelled import LabelledFit
 from npreg.results.requests import request
-from npreg.results.scenarios import keys_of, observed, offsets, own_key, scenarios
+from npreg.results.scenarios import changed_keys, observed, offsets, own_key, scenarios, shifting
 from npreg.terms.validation import is_sequence, whole
 
 #: A grid has so many points for each degree of freedom, within these bounds.
@@ -47,12 +47,11 @@ def effect(
         levels is not None and (by is None or not is_sequence(levels) or len(levels) != 2)
     ):
         raise ValueError("by= must be another column than x, and levels= two of its values")
-    recipe = fit.frame.recipe
-    held = {
-        k: v
-        for k, v in at.items()
-        if k not in (x, by, recipe.offset_column, recipe.exposure_column)
-    }
+    if whole("deriv", deriv, 0, 3) and x in shifting(fit):
+        raise ValueError(
+            f"{x} is also the offset or exposure, so its slope has two meanings; see contrast()"
+        )
+    held = {name: value for name, value in at.items() if name not in (x, by)}
     if several := [name for name, value in held.items() if is_sequence(value)]:
         raise ValueError(f"at= holds {several[0]} at one value; for several, make it by= as well")
     values = [None] if by is None else list(_by_values(fit, by, at) if levels is None else levels)
@@ -64,11 +63,9 @@ def effect(
         for grid, value in zip(grids, values)
     ]
     curves = [[own] for own in settings] if levels is None else [settings]
-    shifts, budget = offsets(fit, at), sum(map(len, settings))
+    budget = sum(map(len, settings))
     tables = [
-        _curve(fit, sides, shifts, whole("deriv", deriv, 0, 3), which, budget).summary_frame(
-            alpha, simultaneous
-        )
+        _curve(fit, sides, deriv, which, budget).summary_frame(alpha, simultaneous)
         for sides in curves
     ]
     names = [x] if by is None or levels is not None else [x, by]
@@ -128,12 +125,10 @@ def _random(fit: LabelledFit) -> dict[str, tuple[str, ...]]:
     return {term.label: term.groups for term in fit.statistics.problem.randoms}
 
 
-def _curve(
-    fit: LabelledFit, sides: list[pd.DataFrame], shifts: Array, deriv: int, which: str, budget: int
-) -> Any:
+def _curve(fit: LabelledFit, sides: list[pd.DataFrame], deriv: int, which: str, budget: int) -> Any:
     """Of a typical level of each random effect, unless its groups are set."""
     statistics, x = fit.statistics, sides[0].columns[0]
-    changed = {key for name in sides[0] for key in keys_of(fit, name)}
+    changed, shifts = changed_keys(fit, sides[0]), offsets(fit, sides[0][:1], slice(None))
     exclude = [label for label, groups in _random(fit).items() if groups[-1] not in changed]
     keys = {
         key for label, own in fit.frame.term_keys.items() if label not in exclude for key in own
@@ -149,7 +144,7 @@ def _curve(
         request(fit, scenarios(fit, own, rows), {x: deriv} if deriv else 0, exclude=exclude)
         for own in sides
     ]
-    points = [(own.query, np.tile(shifts[rows], len(sides[0]))) for own in asked]
+    points = [(own.query, offsets(fit, side, rows)) for own, side in zip(asked, sides)]
     return pooled(fit, points, weights, labelled(asked[0].query, sides[0].index), which)
 
 

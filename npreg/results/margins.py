@@ -15,7 +15,7 @@ from npreg.results.comparisons import Side, labelled, pooled, row_weights
 from npreg.results.labelled import LabelledFit
 from npreg.results.rendering import Block, SmoothSummary
 from npreg.results.requests import Request, request
-from npreg.results.scenarios import own_key
+from npreg.results.scenarios import own_key, shifting
 from npreg.results.summary import estimate_rows
 
 #: A factor with more levels than this is taken for a set of controls, and left out.
@@ -38,8 +38,8 @@ class Margins:
     ['dy/dx', 'Std. Err.', 't', 'Pr(>|t|)', 'Conf. Int. Low', 'Cont. Int. Hi.']
     """
 
-    def __init__(self, fit: LabelledFit, found: dict[str, Functional], omitted: list[str]) -> None:
-        self._fit, self._found, self._omitted = fit, found, omitted
+    def __init__(self, fit: LabelledFit, found: dict[str, Functional], notes: list[str]) -> None:
+        self._fit, self._found, self._notes = fit, found, notes
         self.margeff = self._series([own.values[0] for own in found.values()])
         self.margeff_se = self._series([own.errors[0] for own in found.values()])
 
@@ -102,11 +102,8 @@ class Margins:
         notes = ["A level's effect is its difference from the first."] * any(
             "[T." in k for k in self._found
         )
-        notes += [
-            f"{key} has over {_MOST_LEVELS} levels, and is left out; see contrast()."
-            for key in self._omitted
-        ]
-        block = Block(header, estimate_rows(table.itertuples()))
+        notes += self._notes
+        block = Block(header, estimate_rows(table.itertuples(), "undefined"))
         return SmoothSummary("Average Marginal Effects", recipe.formula, facts, [block], notes)
 
 
@@ -123,7 +120,24 @@ def margins(fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: A
         name: pooled(fit, sides, weights, labelled(sides[0][0], one_row), which, True).banded
         for name, sides in questions.items()
     }
-    return Margins(fit, found, omitted)
+    notes = [
+        f"{key} has over {_MOST_LEVELS} levels, and is left out; see contrast()." for key in omitted
+    ]
+    notes += [
+        f"{name} is also the offset or exposure, and is left out; see contrast()."
+        for name in frame.sources
+        if name in shifting(fit)
+    ]
+    notes += [
+        f"{k} has no finite slope at some rows."
+        for k, own in found.items()
+        if np.isnan(own.values[0])
+    ]
+    if fit.statistics.problem.locals:
+        notes.append(
+            "Local terms are corrected for bias, so these differ from averaged predictions."
+        )
+    return Margins(fit, found, notes)
 
 
 def _slopes(fit: LabelledFit, asked: Request, shifts: Any) -> Iterator[tuple[str, list[Side]]]:
@@ -133,6 +147,13 @@ def _slopes(fit: LabelledFit, asked: Request, shifts: Any) -> Iterator[tuple[str
         rows = NewRows(fit.source, places, asked.query.columns)
     numeric = [key for key in frame.predictor_keys if not recipe.codings[key].levels]
     for name in dict.fromkeys(name for key in numeric for name in recipe.expressions[key].columns):
+        if name in shifting(fit):
+            continue
+        if rows is None and own_key(fit, name) is None:
+            raise ValueError(
+                f"the fit was loaded or copied, and keeps only what its formula makes of {name}; "
+                "give the data as newdata"
+            )
         if rows is None or name not in rows.table or rows.table[name].dtype.kind in "iufMm":
             yield str(name), [(request(fit, rows, {name: 1}).query, shifts)]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from npreg.arrays import Array
+from npreg.arrays import Array, Columns
 from npreg.errors import ExtrapolationWarning, warn
 from npreg.fitting.levelwise import is_levelwise
 from npreg.formula.frame import Frame
@@ -23,6 +23,7 @@ from npreg.terms.knots import SLACK
 from npreg.terms.levels import members_of
 from npreg.terms.options import LocalOptions, Smooth
 from npreg.terms.query import PartialDerivative, Query
+from npreg.terms.random import level_at
 
 _MOST_LEVELS = 5  # that one warning names
 
@@ -154,6 +155,8 @@ def request(
         from_zero=not centred and any(t.label in {term, *excluded} for t in frame.parametric.terms),
         excluded=excluded,
     )
+    if rows is not None:
+        query = replace(query, newcomers=_newcomers(fit, query, rows))
     smooths = [smooth for smooth in frame.smooths if query.concerns(smooth.label)]
     smooths = [s for s in smooths if not s.groups or s.options.is_curve]
     held = {smooth.label: smooth for smooth in fit.statistics.problem.smooths}
@@ -163,6 +166,15 @@ def request(
         return Request(query, frame.index, None)
     warn(ExtrapolationWarning, [m for s in smooths for m in _outside(fit, s, rows)])
     return Request(query, rows.table.index, rows, through)
+
+
+def _newcomers(fit: LabelledFit, query: Query, rows: NewRows) -> Columns:
+    found, recipe = {}, fit.frame.recipe
+    for term in (t for t in fit.statistics.problem.randoms if query.concerns(t.label)):
+        if (is_new := level_at(term.options, rows.columns) == term.options.count).any():
+            labels = pd.DataFrame({key: recipe.identities(key, rows) for key in term.groups})
+            found[term.label] = pd.util.hash_pandas_object(labels, index=False).to_numpy() * is_new
+    return found
 
 
 def _orders(recipe: Recipe, numeric: list[str], deriv: Any, is_term: bool) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,7 @@ def observed(fit: LabelledFit, name: Any) -> pd.Series:
     if fit.source is None or name not in fit.source:
         raise ValueError(
             f"the fit keeps {keys_of(fit, name)[0]}, but not {name} itself, since it was loaded "
-            "or copied; name that expression, or give the data"
+            "or copied; name that expression in its place, or use predict() on new data"
         )
     rows = slice(None) if frame.positions is None else frame.positions
     return fit.source[name].iloc[rows].reset_index(drop=True)
@@ -66,7 +65,7 @@ def level_shares(fit: LabelledFit) -> dict[Any, pd.Series]:
 def scenarios(fit: LabelledFit, settings: pd.DataFrame, rows: Array) -> NewRows:
     """These rows under each row of the settings in turn. Other predictors stay as they were."""
     recipe, columns = fit.frame.recipe, fit.statistics.rows.whole.columns
-    changed = list(dict.fromkeys(key for name in settings for key in keys_of(fit, name)))
+    changed = changed_keys(fit, settings)
     data = {name: column.array.repeat(len(rows)) for name, column in settings.items()}
     everyone = np.tile(rows, len(settings))
     for key in (key for key in changed if key not in settings):
@@ -80,13 +79,24 @@ def scenarios(fit: LabelledFit, settings: pd.DataFrame, rows: Array) -> NewRows:
     return found._replace(columns=kept | found.columns)
 
 
-def offsets(fit: LabelledFit, held: Mapping[Any, Any]) -> Array:
-    """Of the rows of the fit, with any offset or exposure that is `held` in place of their own."""
-    frame, total = fit.frame, np.zeros(fit.statistics.rows.survey.rows)
+def offsets(fit: LabelledFit, settings: pd.DataFrame, rows: Array | slice) -> Array:
+    """Of these rows under each of the settings, which may name an offset or an exposure."""
+    frame, own_rows = fit.frame, np.zeros(fit.statistics.rows.survey.rows)[rows]
+    total = np.tile(own_rows, (len(settings), 1))
     for own, name, scaled in [
-        (frame.offset, frame.recipe.offset_column, float),
+        (frame.offset, frame.recipe.offset_column, np.positive),
         (frame.log_exposure, frame.recipe.exposure_column, np.log),
     ]:
         if own is not None:
-            total += scaled(held[name]) if name in held else own  # type: ignore[operator]
-    return total
+            total += scaled(settings[[name]].to_numpy(float)) if name in settings else own[rows]
+    return total.ravel()
+
+
+def shifting(fit: LabelledFit) -> set[Any]:
+    """The columns that are the offset and the exposure."""
+    return {fit.frame.recipe.offset_column, fit.frame.recipe.exposure_column} - {None}
+
+
+def changed_keys(fit: LabelledFit, settings: pd.DataFrame) -> list[str]:
+    names = (name for name in settings if name in fit.frame.sources or name not in shifting(fit))
+    return list(dict.fromkeys(key for name in names for key in keys_of(fit, name)))

@@ -175,9 +175,9 @@ def _coefficients(results: SmoothResults, alpha: float) -> Block:
     return Block(header, estimate_rows(zip(*columns)))
 
 
-def estimate_rows(table: Iterable[Any]) -> list[list[str]]:
+def estimate_rows(table: Iterable[Any], missing: str = "aliased") -> list[list[str]]:
     return [
-        [name, "aliased", *[""] * 5]
+        [name, missing, *[""] * 5]
         if math.isnan(value)
         else [
             name,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ class Query:
     is_training: bool = False  # whether the points are all the rows of the fit
     from_zero: bool = False  # whether a parametric term counts from 0, and not from its mean
     excluded: frozenset[str] = frozenset()  # the terms that are left out of the whole
+    #: By random term with levels that the fit has not seen: a number that tells those apart.
+    newcomers: Columns = field(default_factory=dict)
 
     @classmethod
     def at(cls, chunk: Chunk) -> Query:
@@ -51,8 +53,18 @@ class Query:
             derivatives.append(PartialDerivative(parts[0].orders, factor))
         columns = {k: np.concatenate([q.columns[k] for q in queries], -1) for k in first.columns}
         count = sum(query.count for query in queries)
+        newcomers = {
+            k: np.concatenate([q.newcomers.get(k, np.zeros(q.count, np.uint64)) for q in queries])
+            for query in queries
+            for k in query.newcomers
+        }
         return replace(
-            first, columns=columns, count=count, derivatives=tuple(derivatives), is_training=False
+            first,
+            columns=columns,
+            count=count,
+            derivatives=tuple(derivatives),
+            is_training=False,
+            newcomers=newcomers,
         )
 
     @property
@@ -80,6 +92,7 @@ class Query:
                 for orders, factor in self.derivatives
             ),
             is_training=False,
+            newcomers={label: own[rows] for label, own in self.newcomers.items()},
         )
 
     def points(self, keys: tuple[str, ...]) -> Array:

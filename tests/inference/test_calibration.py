@@ -148,7 +148,7 @@ def test_learning_counts_the_expected_squared_bias_again(others, count, deriv):
     expected = at[:count] @ V @ at[:count].T
     found = result.get_prediction(new, {"x": 1} if deriv else 0)
     assert_close(found.se_mean, np.sqrt(expected.diagonal()))
-    assert_close(found._banded.covariance(np.arange(3)), expected[:3, :3])
+    assert_close(found.banded.covariance(np.arange(3)), expected[:3, :3])
 
 
 def test_the_band_of_a_straight_line_is_that_of_least_squares():

@@ -279,3 +279,59 @@ def test_seaborn_draws_each_groups_fit():
     assert len(ax.lines) == len(ax.patches) == 3
     assert_close(y, expected.predicted_mean)
     assert ax.patches[0].get_xy()[:, 1].max() == pytest.approx(expected.conf_int().upper.max())
+
+
+@pytest.mark.parametrize("step", ["I(1 * (k > 3))", "I(k // 3)", "I(1 * (k == 0))"])
+def test_a_step_adds_nothing_to_a_slope(step):
+    result = fit(f"k + {step}", DATA.assign(k=np.arange(300) % 7))
+    assert_close(result.get_margeff().margeff["k"], result.params["k"])
+
+
+def test_a_slope_at_the_end_of_an_expressions_domain():
+    data = DATA.assign(y=DATA.x**3, k=np.arange(300) % 7)
+    assert_close(fit("bs(x, df=4)", data).get_margeff().margeff, [3 * (data.x**2).mean()], 1e-6)
+    assert_close(fit("bs(x, df=4)", data).predict(deriv=1, newdata=data), 3 * data.x**2, 1e-6)
+    root = fit("np.sqrt(k)", data).get_margeff()
+    assert root.margeff.isna().all() and "k has no finite slope" in str(root.summary())
+
+
+def test_an_exposure_that_is_also_a_predictor_moves_as_both():
+    result = fit("count ~ np.log(w) + g", DATA, family="poisson", exposure="w")
+    for table in (result.get_effect("w")[::33], result.get_effect("w", at={"w": [1, 2]})):
+        assert_close(table["mean"], [result.predict(DATA.assign(w=w)).mean() for w in table.w])
+    held = result.get_effect("g", at={"w": 2})
+    assert_close(held["mean"], result.predict({"g": ["a", "b", "c"], "w": [2] * 3}))
+    assert "w" not in result.get_margeff().margeff
+    with pytest.raises(ValueError, match="w is also the offset or exposure"):
+        result.get_effect("w", deriv=1)
+
+
+def test_the_average_of_one_row_has_that_rows_band():
+    result = fit("hit ~ s(x) + z", DATA, family="binomial")
+    row = GRID[:1].assign(z=4)
+    one, average = (result.get_prediction(row, average=a).summary_frame() for a in (False, True))
+    assert_close(average.iloc[0, :4], one.iloc[0, :4])
+    assert 0 <= average.mean_ci_lower.iloc[0] < average.mean_ci_upper.iloc[0] <= 1
+
+
+@pytest.mark.parametrize("terms", ["x + re(who)", "s(x) + re(who, within=g)", "lo(x) + re(who)"])
+def test_unseen_levels_are_independent(terms):
+    result = fit(terms, DATA.assign(y=DATA.y + np.sin(DATA.who)))
+    between = result.variance_components["re(who)"] ** 2
+    new = pd.DataFrame({"x": 0.5, "g": "a", "who": [901, 901, 902, 903] * 10})
+    typical = result.get_prediction(new[:1], exclude="re(who)").se_mean.iloc[0] ** 2
+    average = result.get_prediction(new, average=True).se_mean ** 2
+    assert_close(average, [typical + between * (1 / 4 + 2 / 16)], 1e-6)
+    gaps = result.contrast(new[:3], new[:1].astype({"who": float})).se_mean ** 2
+    assert_close(gaps, [0, 0, 2 * between], 1e-6)
+    for rows in (new[:3], new):  # by the points, and by the coefficients
+        draws = np.cov(result.sample(rows, 20_000, 0).iloc[:3])
+        assert_close(draws, typical + between * np.array([[1, 1, 0], [1, 1, 0], [0, 0, 1]]), 0.04)
+
+
+def test_an_average_follows_the_units_of_the_response():
+    def average(unit):
+        result = fit("x", DATA.assign(y=unit * np.exp(DATA.y)), family="gamma", link="log")
+        return result.get_prediction(average=True).summary_frame().iloc[0, :4] / unit
+
+    assert_close(average(1e-30), average(1), 1e-5)

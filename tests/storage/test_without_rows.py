@@ -105,6 +105,11 @@ def test_whatever_needs_the_rows_says_so(terms, options, tmp_path):
     arguments = dict.fromkeys(["partial_values", "predict_term", "partial_residuals"], ("s(x)",))
     arguments |= {
         "forecast": [3],
+        "contrast": [NEW, NEW],
+        "get_effect": ["x"],
+        "plot_effect": ["x"],
+        "plot_contrast": ["x", "g", ("b", "a")],
+        **dict.fromkeys(["t_test", "f_test", "wald_test"], ("Intercept = 1",)),
         "pse": [NEW],
         "bias_variance": [np.sin, 1, NEW],
         "smoother_matrix": [NEW],
@@ -121,6 +126,8 @@ def test_whatever_needs_the_rows_says_so(terms, options, tmp_path):
         *("predict", "get_prediction", "partial_values", "predict_term", "partial_residuals"),
         *("bias_variance", "smoother_matrix", "smoother_operator", "get_influence"),
         *("plot", "plot_diagnostics", "plot_weights", "grid", "basis", "forecast"),
+        *("resid_quantile", "resid_response", "design_matrix", "sample", "simulate", "get_margeff"),
+        *("get_effect", "plot_effect", "plot_contrast", "llnull"),
     }
     with pytest.raises(ValueError, match="data=False"):
         npreg.anova(fit("x", DATA), loaded)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.formula.api as smf
 from samples import assert_close, fit
@@ -32,7 +33,7 @@ def test_equal_to_least_squares(terms, options):
     assert_close(ours.bse, theirs.bse)
     assert_close(ours.cov_params(), theirs.cov_params())
     for label, test in ours.wald_test_terms().iterrows():
-        own = theirs.model.data.model_spec.term_name_slices[label]
+        own = patsy.dmatrix(terms, SMALL).design_info.term_name_slices[label]
         wald = theirs.params[own] @ np.linalg.solve(
             theirs.cov_params().iloc[own, own], theirs.params[own]
         )
