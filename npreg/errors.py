@@ -1,8 +1,12 @@
-"""The warnings that npreg issues."""
+"""The warnings and errors that npreg issues."""
 
 import sys
 import warnings
 from pathlib import Path
+
+
+class SingularError(ValueError):
+    """The data cannot tell the terms of a model apart."""
 
 
 class NpregWarning(UserWarning):

@@ -12,6 +12,9 @@ MAX_PENALTY_ORDER = 6
 MAX_GRID_POINTS = 10_000
 MAX_RESPONSE = 1e60
 
+#: A column with a smaller sum of squares has a coefficient whose variance can overflow.
+LEAST_SQUARES = 1e-290
+
 #: With AR(1) errors a lone spline stays banded while rows that follow each other lie at most this
 #: many knots apart. Its cost grows with the cube of that.
 MAX_BAND_REACH = 16

@@ -134,3 +134,9 @@ def test_random_input_ends_in_a_fit_or_in_our_own_error(data, pieces, family):
         assert np.isfinite(result.fittedvalues).all()
         assert np.isfinite(result.edf)
         assert f"{result.nobs} of" in str(result.summary())
+
+
+@pytest.mark.parametrize("unit", [1e-160, 1e160])
+def test_a_predictor_whose_squares_do_not_fit_is_refused(unit):
+    with pytest.raises(ValueError, match="the squares of x do not fit in a float"), quietly():
+        fit("x", {"x": unit * np.arange(9), "y": np.arange(9) % 4})

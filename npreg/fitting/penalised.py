@@ -11,6 +11,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
 from npreg.data.source import RowSource
+from npreg.errors import SingularError
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import Step, WorkingRule
 from npreg.fitting.layout import block_layout
@@ -21,7 +22,13 @@ from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.lambdas import LambdaObjective, WeightEffect
 from npreg.fitting.selection.search import Choice
 from npreg.fitting.smoother import Smoother, spare
-from npreg.limits import MAX_BAND_REACH, MAX_BLOCK_ENTRIES, MAX_DENSE_COEFFICIENTS, MAX_LAMBDAS
+from npreg.limits import (
+    LEAST_SQUARES,
+    MAX_BAND_REACH,
+    MAX_BLOCK_ENTRIES,
+    MAX_DENSE_COEFFICIENTS,
+    MAX_LAMBDAS,
+)
 from npreg.linalg.banded import BandedSolver
 from npreg.linalg.block import BlockSolver
 from npreg.linalg.dense import DenseSolver
@@ -32,7 +39,7 @@ from npreg.parallel import dot
 from npreg.rounding import rounding_squares
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import Smooth
-from npreg.terms.parametric import ParametricPart
+from npreg.terms.parametric import ParametricPart, ParametricTerm
 from npreg.terms.query import VALUE, Query
 from npreg.terms.random import RandomTerm
 from npreg.terms.spline import SplineTerm
@@ -189,6 +196,11 @@ class PenalisedFitter:
             self.problem.rows.survey.observations,
             system.unpenalised(self._is_zero & False),
         )
+        squares = system.gram.diagonal()
+        for term in (t for t in self.design.terms if isinstance(t, ParametricTerm) and t.keys):
+            own = squares[self.design.blocks[term.label].place]
+            if np.isinf(own).any() or ((own > 0) & (own < LEAST_SQUARES)).any():
+                raise ValueError(f"the squares of {term.label} do not fit in a float; rescale it")
         if free == 0 == len(self._settings):
             raise ValueError(f"{self._terms} is zero on every row")
         if rows <= free and (self.problem.smooths or rows < 2):
@@ -256,7 +268,7 @@ class PenalisedFitter:
             with self.solver.threads:
                 solution = reduced.system.solve(self._lams(choice))
         except np.linalg.LinAlgError:
-            raise ValueError(f"the data cannot tell the terms of {self._terms} apart") from None
+            raise SingularError(f"the data cannot tell the terms of {self._terms} apart") from None
         return PenalisedSmoother(
             self.problem, self.design, solution, reduced.working_at, self.solver
         )

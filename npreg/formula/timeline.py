@@ -156,6 +156,7 @@ def _series(
     return Timeline(order, steps, name)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _whole_steps(gaps: Array) -> Array | None:
     if not len(gaps) or gaps.min() <= 0:
         return None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.errors import SingularError
 from npreg.fitting.backfitting.additive import BackfitSmoother
 from npreg.fitting.backfitting.proxy import stand_in
 from npreg.fitting.levelwise import LevelwiseSmoother
@@ -73,9 +74,11 @@ def _local_test(statistics: Statistics, term: Smooth[Any], selected: list[str]) 
     linear = linear.with_smooths(smoother.proxy.stand_ins | tested)
     null = replace(linear, smooths=tuple(t for t in linear.smooths if t.label != term.label))
     least = 2 ** len(term.keys)
-    return compare(
-        refit(statistics, linear), null, selected, lambda _, times: spline(least << times)
-    )
+    try:
+        full = refit(statistics, linear)
+        return compare(full, null, selected, lambda _, times: spline(least << times))
+    except SingularError:  # of the stand-ins, though the model itself could be fitted
+        return Test(np.nan, np.nan, np.nan)
 
 
 @one_blas_thread
