@@ -136,7 +136,8 @@ def test_random_input_ends_in_a_fit_or_in_our_own_error(data, pieces, family):
         assert f"{result.nobs} of" in str(result.summary())
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # numpy sees the overflow first
 @pytest.mark.parametrize("unit", [1e-160, 1e160])
 def test_a_predictor_whose_squares_do_not_fit_is_refused(unit):
-    with pytest.raises(ValueError, match="the squares of x do not fit in a float"), quietly():
+    with pytest.raises(ValueError, match="the squares of x do not fit in a float"):
         fit("x", {"x": unit * np.arange(9), "y": np.arange(9) % 4})
