@@ -27,6 +27,7 @@ from npreg.fitting.selection.search import Choice, Trace
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
+from npreg.parallel import one_blas_thread
 from npreg.terms.levels import local_term
 from npreg.terms.options import SplineOptions
 
@@ -66,6 +67,7 @@ def estimate(problem: Problem) -> Fit:
     return estimate_jointly([problem])[0]
 
 
+@one_blas_thread  # its idle threads would spin against those of the passes over the rows
 def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     """A fit for each linear predictor of one likelihood."""
     for problem in problems:

@@ -63,9 +63,8 @@ class Cells:
 
 def _locator(values: Array, count: int) -> tuple[Basis, Array]:
     """A basis whose intervals are the bins that hold any values, and the number of each."""
-    firsts = np.arange(len(values))
-    if len(values) > count:
-        firsts = -(-np.arange(count) * len(values) // count)
+    filled = min(count, len(values))
+    firsts = -(-np.arange(filled) * len(values) // filled)
     edges = np.concatenate(
         [values[:1], values[firsts[1:]] / 2 + values[firsts[1:] - 1] / 2, values[-1:]]
     )
