@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
@@ -17,7 +17,15 @@ from npreg.linalg.block_coordinates import BlockCoordinates
 from npreg.linalg.covariance import Covariance
 from npreg.linalg.dense import cholesky
 from npreg.linalg.diagonal import DiagonalSolution, DiagonalSystem
-from npreg.linalg.grouped import Arrow, Layout, LowRank, accumulate_arrow, blockwise, eliminate
+from npreg.linalg.grouped import (
+    Arrow,
+    Layout,
+    LowRank,
+    accumulate_arrow,
+    blockwise,
+    eliminate,
+    group_products,
+)
 from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Solver
 from npreg.linalg.spaces import Block
@@ -97,10 +105,10 @@ class BlockSolution(DiagonalSolution):
         """R V R'."""
         border = lapack.dtrtri(self._factor)[0] * self._is_kept
         side = np.empty((len(self.inner), len(border)))
-        own = blas.dtrmm(-1.0, border, self._cross.T, trans_a=True).T
-        side[: len(own)], side[len(own) :] = self._back(own), border
-        side = self.coordinates.rooted(side)
-        return LowRank(np.einsum("gki,gkj->gij", self._roots, self._roots), side, side)
+        np.matmul(self._back(self._cross), -border, out=side[: len(self._cross)])
+        side[len(self._cross) :] = border
+        side, lower = self.coordinates.rooted(side), self._roots.transpose(0, 2, 1)
+        return LowRank(group_products(lower, lower), side, side)
 
     @cached_property
     def _bias(self) -> LowRank:

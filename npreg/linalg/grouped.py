@@ -54,6 +54,13 @@ def blockwise(blocks: Array, right: Array) -> Array:
     return product.reshape(len(stacked) * blocks.shape[-2], *right.shape[1:])
 
 
+def group_products(left: Array, right: Array) -> Array:
+    """Group by group, left times the transpose of right. BLAS gains nothing on single rows."""
+    if left.shape[1] == 1:
+        return np.einsum("gik,gjk->gij", left, right)
+    return left @ np.ascontiguousarray(right.transpose(0, 2, 1))
+
+
 def padded(values: Array, positions: Array | None, length: int) -> Array:
     if positions is None:
         return values
@@ -162,7 +169,7 @@ class LowRank:
     def low_rank_blocks(self) -> Array:
         shape = (*self.blocks.shape[:2], self.left.shape[1])
         left, right = (side[: self._grouped].reshape(shape) for side in (self.left, self.right))
-        return np.einsum("gik,gjk->gij", left, right)
+        return group_products(left, right)
 
     def of_rows(self, rows: Rows, other: Rows) -> Array:
         diagonal = np.empty(rows.values.shape[1])

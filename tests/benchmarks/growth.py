@@ -39,7 +39,7 @@ def measure(terms, predictors, n):
         fit = npreg.smooth(f"y ~ {terms}", data, eval_env={"n": n}).fit()
         return fit.fittedvalues is not None and fit.edf
 
-    seconds = best_time(work)[0]
+    seconds = best_time(work, 5)[0]
     fit = npreg.smooth(f"y ~ {terms}", data, eval_env={"n": n}).fit()
     fit.summary()
     fit.get_prediction(data[:200]).summary_frame()
