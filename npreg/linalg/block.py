@@ -6,7 +6,8 @@ border (Henderson 1975; Bates, Maechler, Bolker and Walker 2015).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -18,6 +19,7 @@ from npreg.linalg.covariance import Covariance
 from npreg.linalg.dense import cholesky
 from npreg.linalg.diagonal import DiagonalSolution, DiagonalSystem
 from npreg.linalg.grouped import (
+    CACHED_COORDINATES,
     Arrow,
     Layout,
     LowRank,
@@ -29,7 +31,7 @@ from npreg.linalg.grouped import (
 from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Solver
 from npreg.linalg.spaces import Block
-from npreg.parallel import one_blas_thread
+from npreg.parallel import chunks, map_threads, one_blas_thread
 
 
 class BlockSolver(Solver):
@@ -83,12 +85,27 @@ class BlockSolution(DiagonalSolution):
         grouped, is_kept = len(gram.cross), coordinates.is_kept
         own = np.where(is_kept[:grouped], added[:grouped], np.inf).reshape(len(gram.blocks), -1)
         self._roots = np.zeros_like(gram.blocks)
-        log_det = eliminate(gram.blocks, own, self._roots)
-        self._cross, self._is_kept = blockwise(self._roots, gram.cross), is_kept[grouped:]
-        schur = (gram.corner - self._cross.T @ self._cross) * np.outer(*[self._is_kept] * 2)
+        self._cross, self._is_kept = np.empty_like(gram.cross), is_kept[grouped:]
+
+        def eliminated(groups: slice, rows: slice) -> tuple[float, Array]:
+            log_det = eliminate(gram.blocks[groups], own[groups], self._roots[groups])
+            self._cross[rows] = cross = blockwise(self._roots[groups], gram.cross[rows])
+            return log_det, cross.T @ cross
+
+        log_dets, explained = zip(*self._by_groups(eliminated))
+        schur = (gram.corner - sum(explained)) * np.outer(*[self._is_kept] * 2)
         border, root = np.where(self._is_kept, added[grouped:], 1), coordinates.root[:, grouped:]
         self._factor, rest = cholesky(schur, border, root, self.weights[len(added) :])
-        return log_det + rest
+        return float(sum(log_dets) + rest)
+
+    def _by_groups(self, work: Callable[[slice, slice], Any]) -> list[Any]:
+        """On as many groups at a time as the cache holds, and their coordinates."""
+        roots, size = self._roots, self._roots.shape[1]
+
+        def run(part: slice) -> Any:
+            return work(part, slice(part.start * size, part.stop * size))
+
+        return list(map_threads(run, chunks(len(roots), 1 + CACHED_COORDINATES // size)))
 
     def _back(self, own: Array) -> Array:
         return blockwise(self._roots.transpose(0, 2, 1), own)
@@ -105,7 +122,12 @@ class BlockSolution(DiagonalSolution):
         """R V R'."""
         border = lapack.dtrtri(self._factor)[0] * self._is_kept
         side = np.empty((len(self.inner), len(border)))
-        np.matmul(self._back(self._cross), -border, out=side[: len(self._cross)])
+
+        def fill(groups: slice, rows: slice) -> None:
+            own = blockwise(self._roots[groups].transpose(0, 2, 1), self._cross[rows])
+            np.matmul(own, -border, out=side[rows])
+
+        self._by_groups(fill)
         side[len(self._cross) :] = border
         side, lower = self.coordinates.rooted(side), self._roots.transpose(0, 2, 1)
         return LowRank(group_products(lower, lower), side, side)

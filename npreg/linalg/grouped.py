@@ -14,7 +14,10 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.linalg.rows import Rows
-from npreg.parallel import compiled
+from npreg.parallel import compiled, run_chunks, sum_chunks
+
+#: Products over more coordinates than this go in pieces, whose temporaries stay in the cache.
+CACHED_COORDINATES = 8192
 
 
 class Layout(NamedTuple):
@@ -58,7 +61,13 @@ def group_products(left: Array, right: Array) -> Array:
     """Group by group, left times the transpose of right. BLAS gains nothing on single rows."""
     if left.shape[1] == 1:
         return np.einsum("gik,gjk->gij", left, right)
-    return left @ np.ascontiguousarray(right.transpose(0, 2, 1))
+    product = np.empty((len(left), left.shape[1], right.shape[1]))
+
+    def fill(part: slice) -> None:
+        np.matmul(left[part], right[part].transpose(0, 2, 1).copy(), out=product[part])
+
+    run_chunks(fill, len(left), 1 + CACHED_COORDINATES // left.shape[1])
+    return product
 
 
 def padded(values: Array, positions: Array | None, length: int) -> Array:
@@ -151,9 +160,13 @@ class LowRank:
         supports = list(map(np.flatnonzero, parts))
 
         def product(mine: Array, theirs: Array, own: Array, part: Array) -> Array:
-            root, scaled = np.sqrt(part[own])[:, None], mine.take(own, axis=0)
-            scaled *= root
-            return (scaled.T @ (scaled if theirs is mine else theirs[own] * root)).ravel()
+            def share(piece: slice) -> Array:
+                rows = own[piece]
+                root, scaled = np.sqrt(part[rows])[:, None], mine.take(rows, axis=0)
+                scaled *= root
+                return scaled.T @ (scaled if theirs is mine else theirs[rows] * root)
+
+            return sum_chunks(share, len(own), CACHED_COORDINATES).ravel()
 
         def weighted(mine: Array, theirs: Array) -> Array:
             return np.array([product(mine, theirs, *each) for each in zip(supports, parts)])
