@@ -147,7 +147,9 @@ def test_a_two_way_variance_is_never_negative():
     floor = np.maximum(first.diagonal(), second.diagonal())
     assert_close(ours.bse**2, np.where(both.diagonal() > 0, both.diagonal(), floor))
     assert np.linalg.eigvalsh(ours.cov_params())[0] > -1e-12
-    assert (ours.get_prediction().se_mean > 0).all()
+    # The only row of an id is fitted exactly, so every sandwich gives it 0 but for rounding.
+    errors, is_alone = ours.get_prediction().se_mean, ~DATA.id.duplicated(keep=False)
+    assert (errors[~is_alone] > 0.01).all() and (errors[is_alone] < 1e-6).all()
 
 
 def test_with_a_smooth_two_ways_are_at_least_either():
