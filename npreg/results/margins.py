@@ -16,7 +16,7 @@ from npreg.results.labelled import LabelledFit
 from npreg.results.rendering import Block, SmoothSummary
 from npreg.results.requests import Request, request
 from npreg.results.scenarios import own_key, shifting
-from npreg.results.summary import estimate_rows
+from npreg.results.summary import estimate_header, estimate_rows
 
 #: A factor with more levels than this is taken for a set of controls, and left out.
 _MOST_LEVELS = 100
@@ -81,16 +81,7 @@ class Margins:
     def summary(self, alpha: float = 0.05) -> SmoothSummary:
         """The same, to print."""
         table, recipe = self.summary_frame(alpha), self._fit.frame.recipe
-        letter = table.columns[2]
-        header = [
-            "",
-            "dy/dx",
-            "std err",
-            letter,
-            f"P>|{letter}|",
-            f"[{alpha / 2:g}",
-            f"{1 - alpha / 2:g}]",
-        ]
+        header = estimate_header("dy/dx", table.columns[2], alpha)
         facts = [
             [
                 "Dep. Variable:",

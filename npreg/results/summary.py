@@ -148,19 +148,8 @@ def _how_chosen(results: SmoothResults) -> str:
 
 
 def _coefficients(results: SmoothResults, alpha: float) -> Block:
-    letter, intervals = (
-        "t" if results.labelled_fit.statistics.is_studentised else "z",
-        results.conf_int(alpha),
-    )
-    header = [
-        "",
-        "coef",
-        "std err",
-        letter,
-        f"P>|{letter}|",
-        f"[{alpha / 2:g}",
-        f"{1 - alpha / 2:g}]",
-    ]
+    letter = "t" if results.labelled_fit.statistics.is_studentised else "z"
+    header, intervals = estimate_header("coef", letter, alpha), results.conf_int(alpha)
     terms = results.labelled_fit.frame.parametric.terms
     is_shown = [len(term.names) <= _MOST_ROWS for term in terms for _ in term.names]
     table = [
@@ -173,6 +162,14 @@ def _coefficients(results: SmoothResults, alpha: float) -> Block:
     ]
     columns = (column[is_shown[: len(column)]] for column in [results.params.index, *table])
     return Block(header, estimate_rows(zip(*columns)))
+
+
+def _interval_header(alpha: float) -> list[str]:
+    return [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+
+
+def estimate_header(name: str, letter: str, alpha: float) -> list[str]:
+    return ["", name, "std err", letter, f"P>|{letter}|", *_interval_header(alpha)]
 
 
 def estimate_rows(table: Iterable[Any], missing: str = "aliased") -> list[list[str]]:
@@ -244,7 +241,7 @@ def _randoms(results: SmoothResults, alpha: float) -> Block:
             spread = [_number(sd, 4) for sd in (results.variance_components[term.label], *ends)]
         tests = [f"{edf:.2f}", _number(statistic, 4), _pvalue(pvalue)]
         rows.append([term.label, f"{term.options.count:,}", *spread, *tests])
-    shares = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
+    shares = _interval_header(alpha)
     return Block(["Random effect", "levels", "sd", *shares, "edf", "LR", "p-value"], rows)
 
 
