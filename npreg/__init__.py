@@ -30,7 +30,9 @@ from npreg.results.anova import anova
 from npreg.results.fitted_terms import FittedLocal, FittedRandom, FittedSpline
 from npreg.results.margins import Margins
 from npreg.results.prediction import Prediction
+from npreg.results.quantiles import QuantileResults
 from npreg.results.results import SmoothResults
+from npreg.results.several import Predictions
 from npreg.splines.basis import linear_basis
 from npreg.splines.penalties import derivative_matrix
 from npreg.terms.constructors import kern, lo, s, te
@@ -50,6 +52,8 @@ __all__ = [
     "Margins",
     "NpregWarning",
     "Prediction",
+    "Predictions",
+    "QuantileResults",
     "RankWarning",
     "SelectionWarning",
     "SeparationWarning",

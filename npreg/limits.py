@@ -25,3 +25,6 @@ EXACT_LOCAL_ROWS = 5_000
 #: Backfitted models have exact edf and standard errors up to this many rows with one or two local
 #: terms, and up to 1/m of it with m of three or more. Beyond, both are approximate.
 EXACT_BACKFIT_ROWS = 3_000
+
+#: Each row's information is a matrix over the levels of a categorical response.
+MAX_RESPONSE_LEVELS = 50

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -15,6 +16,7 @@ from npreg.data.source import InMemory, RowSource
 from npreg.errors import warn
 from npreg.fitting.estimate import estimate
 from npreg.fitting.problem import Problem, Validation
+from npreg.fitting.quantiles import estimate_quantiles
 from npreg.fitting.variance import estimate_with_variance
 from npreg.formula.dependence import read_dependence
 from npreg.formula.frame import Frame, build_frame, capture_scope
@@ -30,11 +32,12 @@ from npreg.likelihoods.registry import resolve
 from npreg.limits import MAX_RESPONSE
 from npreg.results.labelled import LabelledFit
 from npreg.results.notes import fit_messages
+from npreg.results.quantiles import QuantileResults
 from npreg.results.results import SmoothResults
 from npreg.results.saving import from_content
 from npreg.storage import archive
 from npreg.terms.query import Query
-from npreg.terms.validation import one_of, whole
+from npreg.terms.validation import is_sequence, numbers, one_of, whole
 
 
 class SmoothModel:
@@ -74,7 +77,7 @@ class SmoothModel:
     @property
     def endog_names(self) -> str:
         """The response."""
-        return self._frame.recipe.display_name(self._frame.recipe.response)
+        return self._frame.recipe.response_name
 
     @property
     def exog_names(self) -> list[str]:
@@ -119,12 +122,12 @@ class SmoothModel:
         data : DataFrame or dict
             A pandas or polars frame, or a dict of columns. It is copied from, and never changed.
         weights : str or array_like, optional
-            Inverse variances, as in WLS; the numbers of trials for a binomial proportion. Rows of
-            weight 0 are left out.
+            Inverse variances, as in WLS; the numbers of trials for a binomial proportion, or of
+            outcomes for an ordinal or multinomial level. Rows of weight 0 are left out.
         family : str or statsmodels family, optional
             Gaussian by default; or "binomial", "quasibinomial", "poisson", "quasipoisson",
-            "negative_binomial", "gamma", "inverse_gaussian" or "tweedie". By name, the negative
-            binomial's alpha and the Tweedie power are estimated.
+            "negative_binomial", "gamma", "inverse_gaussian", "tweedie", "beta", "t", "quantile",
+            "ordinal" or "multinomial". By name, a family's own parameters are estimated.
         link : str, optional
             Beside a family's name: "identity", "log", "logit", "probit", "cloglog", "loglog",
             "cauchit", "sqrt", "inverse" or "inverse_squared". By default, statsmodels' choice.
@@ -162,6 +165,8 @@ class SmoothModel:
             raise ValueError(
                 f"exposure= needs the log link, not {likelihood.link_name}; see offset="
             )
+        if offset is not None and likelihood.key == "multinomial":
+            raise ValueError("offset= is for one linear predictor, and a multinomial has several")
         scope, table = capture_scope(eval_env, depth=1), Table(data)
         frame = build_frame(
             formula,
@@ -173,7 +178,7 @@ class SmoothModel:
             frequencies=freq_weights,
             subset=subset,
             missing=missing,
-            two_levels=likelihood.key == "binomial",
+            family=likelihood.key,
         )
         rows = InMemory(frame.chunk())
         size = max(map(abs, rows.survey.y_bounds))
@@ -199,8 +204,9 @@ class SmoothModel:
         groups: Any = None,
         time: Any = None,
         validation: Any = None,
+        q: Any = None,
         maxiter: int = 150,
-    ) -> SmoothResults:
+    ) -> Any:
         """Choose the smoothing and fit. The model does not change.
 
         Parameters
@@ -228,12 +234,16 @@ class SmoothModel:
             a series. With no dates and no such grid, "HAC" takes the rows as they stand.
         validation : DataFrame or dict, optional
             Choose the smoothing by the prediction error on these other rows.
+        q : float or list of float, optional
+            For ``family="quantile"``: the share of the responses that is to lie below the curve.
+            By default, the median.
         maxiter : int
             The most steps of iteratively reweighted least squares.
 
         Returns
         -------
         SmoothResults
+            Or for a list of quantiles, `QuantileResults`.
 
         Examples
         --------
@@ -269,18 +279,22 @@ class SmoothModel:
             problem = replace(problem, most_iterations=whole("maxiter", maxiter, 1, 1_000_000))
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))
-        if variance is None:
-            fit = LabelledFit(self._frame, Statistics(estimate(problem), cov_type))
+        levels = _quantile_levels(q, problem)
+        if variance is not None:
+            fits = [self._with_variance(problem, variance, cov_type)]
         else:
-            fit = self._with_variance(problem, variance, cov_type)
-        fit.source = self._source and self._source[0]
-        timeline = found.timeline if found else problem.rows.whole.timeline
+            estimates = estimate_quantiles(problem, levels) if levels else [estimate(problem)]
+            fits = [LabelledFit(self._frame, Statistics(own, cov_type)) for own in estimates]
+        timeline, ends = found.timeline if found else problem.rows.whole.timeline, None
         if timeline is not None and table is not None:
             order = {"time": time, "groups": groups} | dict(cov_kwds or {})
-            fit.ends = series_ends(self._frame, table, timeline, order["time"], order["groups"])
-        for category, messages in fit_messages(fit.frame, fit.statistics).items():
-            warn(category, messages)
-        return SmoothResults(self, fit)
+            ends = series_ends(self._frame, table, timeline, order["time"], order["groups"])
+        for fit in fits:
+            fit.source, fit.ends = table, ends
+            for category, messages in fit_messages(fit.frame, fit.statistics).items():
+                warn(category, messages)
+        results = [SmoothResults(self, fit) for fit in fits]
+        return QuantileResults(results) if is_sequence(q) else results[0]
 
     def _with_errors(self, ar1: Any, groups: Any, time: Any) -> Problem:
         ar1, problem = bool(ar1) if isinstance(ar1, np.bool_) else ar1, self._problem
@@ -339,10 +353,27 @@ class SmoothModel:
         return LabelledFit(self._frame, Statistics(mean, cov_type, noise), labelled, reference)
 
 
+def _quantile_levels(q: Any, problem: Problem) -> list[float]:
+    """In order; none for any other family."""
+    if (own := problem.likelihood.parameters.get("q")) is None:
+        if q is not None:
+            raise ValueError("q= is for family='quantile'")
+        return []
+    levels = np.unique(numbers("q", own if q is None else q)).tolist()
+    if not 0 < levels[0] <= levels[-1] < 1:
+        raise ValueError(f"q must lie strictly between 0 and 1, such as 0.9 for 90%; not {q!r}")
+    rows, rarest = problem.rows.survey.observations, min(levels[0], 1 - levels[-1])
+    if rows < (least := math.ceil(1 / rarest - 1e-9)):
+        raise ValueError(
+            f"q={q!r} needs at least {least:,} rows, for one to lie beyond it; there are {rows:g}"
+        )
+    return levels
+
+
 smooth = SmoothModel.from_formula
 
 
-def load(path: str | PathLike[str]) -> SmoothResults:
+def load(path: str | PathLike[str]) -> Any:
     """Open a fit that `SmoothResults.save` wrote.
 
     A formula is Python code. Loading imports the modules that it used, and predicting runs it, so
@@ -369,7 +400,9 @@ def load(path: str | PathLike[str]) -> SmoothResults:
     <SmoothResults 'accel ~ s(times)', 133 rows>
     """
     content = archive.read(path)
-    return SmoothModel.results_of(from_content(content, content["format"]))
+    fits = (from_content(own, content["format"]) for own in content.get("quantiles", [content]))
+    results = list(map(SmoothModel.results_of, fits))
+    return QuantileResults(results) if "quantiles" in content else results[0]
 
 
 # Pickles name the public loader, so that they outlive any rearrangement of the modules.

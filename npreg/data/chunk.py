@@ -52,10 +52,15 @@ class Chunk:
         return Chunk(columns, self.y[rows], self.weights[rows], offset, frequencies, None, place)
 
     def less_offset(self, values: Array) -> Array:
-        return values if self.offset is None else values - self.offset
+        return values if self.offset is None else values - self._shift(values)
 
     def plus_offset(self, values: Array) -> Array:
-        return values if self.offset is None else values + self.offset
+        return values if self.offset is None else values + self._shift(values)
+
+    def _shift(self, values: Array) -> Any:
+        """Of several linear predictors, the first has the offset."""
+        offset: Any = self.offset
+        return offset if values.ndim == 1 else np.eye(len(values), 1) * offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +107,10 @@ class Working:
 
     def sum_of_squares(self, values: Array) -> float:
         return dot(values, self.precision_times(values))
+
+    def misfit(self, eta: Array) -> float:
+        """The working rss where the likelihood was linearised: at `eta`, less any offset."""
+        return self.sum_of_squares(self.response - eta)
 
 
 @vectorised

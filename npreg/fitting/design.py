@@ -1,14 +1,18 @@
 """The design matrix of a model, made a chunk of rows at a time and never held whole."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.data.chunk import Chunk
+from npreg.data.chunk import Chunk, Working
+from npreg.data.coupling import Coupled
 from npreg.linalg.rows import Rows
 from npreg.linalg.spaces import Block
 from npreg.parallel import CHUNK_ROWS, fill_chunks, run_chunks
@@ -21,8 +25,14 @@ _CHUNK_ENTRIES, _LEAST_ROWS = 6 * CHUNK_ROWS, 2048
 
 
 class Design:
-    def __init__(self, parametric: ParametricPart, smooths: Sequence[Term]) -> None:
+    def __init__(
+        self, parametric: ParametricPart, smooths: Sequence[Term], predictor: int = 0
+    ) -> None:
+        """The rows are those of one linear `predictor`, unless a query says otherwise."""
         self.parametric, self.terms = parametric, [*parametric.terms, *smooths]
+        self._smooths, self._predictor = smooths, predictor
+        described: list[Any] = [getattr(term, "smooth", term) for term in self.terms]
+        self._owners = [term.predictor for term in described]
         *self.starts, self.width = accumulate((term.size for term in self.terms), initial=0)
         slots = sum(term.slots for term in self.terms)
         self.chunk_rows = max(_LEAST_ROWS, min(CHUNK_ROWS, _CHUNK_ENTRIES // slots))
@@ -33,12 +43,24 @@ class Design:
         found = (term.blocks(start) for term, start in zip(self.terms, self.starts))
         return {block.label: block for blocks in found for block in blocks}
 
+    @cached_property
+    def _others(self) -> list[Design]:
+        counts = range(1, self.parametric.predictors)
+        return [Design(self.parametric, self._smooths, predictor) for predictor in counts]
+
+    def of(self, predictor: int) -> Design:
+        return self._others[predictor - 1] if predictor else self
+
     def _parts(self, query: Query) -> Iterator[tuple[int, Rows]]:
         """Each term's rows, with the column at which they start."""
-        for term, start in zip(self.terms, self.starts):
-            for derivative in query.derivatives if query.concerns(term.label) else ():
+        for term, start, owner in zip(self.terms, self.starts, self._owners):
+            is_asked = query.loads or query.term or owner == self._predictor
+            for k, derivative in enumerate(query.derivatives):
+                if not (is_asked and query.concerns(term.label)):
+                    continue
                 if (rows := term.rows(query, derivative)) is None:
                     continue
+                rows = rows.scaled(query.loads[k][owner]) if query.loads else rows
                 if query.from_zero and term in self.parametric.terms:
                     yield 0, rows.times_matrix(self.parametric.uncentred(term.label))
                 else:
@@ -57,6 +79,28 @@ class Design:
         if (rows := self._built.get(chunk)) is None:
             rows = self._built[chunk] = self.rows(Query.at(chunk))
         return rows
+
+    def mixed(self, chunk: Chunk, loads: Array) -> Rows:
+        """Of a combination of the linear predictors, which has a line of `loads` for each."""
+        used = [j for j, line in enumerate(loads) if line.any()] or [0]
+        return Rows.add([self.of(j).at(chunk).scaled(loads[j]) for j in used])
+
+    def least_squares(self, chunk: Chunk, working: Working) -> Iterator[tuple[Rows, Working]]:
+        """A working problem as rows of the design, each with a weight and a response."""
+        if not isinstance(working, Coupled):
+            yield self.at(chunk), working
+            return
+        for part in working.parts:
+            response = part.of(working.etas) + part.residuals
+            own = Working(part.weights, response, weight_slopes=part.weight_slopes)
+            yield self.mixed(chunk, part.loads), own
+
+    def predictors_at(self, chunk: Chunk, coefficients: Array) -> Array:
+        """The linear predictor; or if the response has levels, a line for each."""
+        lines = [
+            self.of(j).at(chunk).times(coefficients) for j in range(self.parametric.predictors)
+        ]
+        return np.array(lines) if lines else self.at(chunk).times(coefficients)
 
     def each_row(self, query: Query, function: Callable[[Rows], Array]) -> Array:
         def on_chunk(chunk: slice) -> Array:

@@ -20,6 +20,7 @@ from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
+from npreg.fitting.resistant import resistant_location, started
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.duplicates import without_copies
 from npreg.fitting.selection.growth import Growth, can_grow
@@ -121,7 +122,8 @@ def _check(problem: Problem) -> None:
     for effect in problem.randoms:
         options, likelihood = effect.options, problem.likelihood
         is_single = options.count == survey.observations and not options.predictors
-        is_free = problem.known_scale is None and survey.weight == survey.observations
+        is_free = problem.known_scale is None or not likelihood.is_exponential
+        is_free &= survey.weight == survey.observations
         if (
             is_single
             and options.is_selected
@@ -131,6 +133,13 @@ def _check(problem: Problem) -> None:
                 f"{effect.label} has a level for each row, so its effects cannot be told from the "
                 "noise. Name a column whose labels repeat"
             )
+    if problem.is_categorical and problem.locals:
+        raise ValueError(
+            f"{problem.locals[0].label} is a local term, which cannot be fitted to a response of "
+            "several levels; use s() or te()"
+        )
+    if problem.is_categorical and Criterion.of(problem).name == "cv":
+        raise ValueError("select='cv' is not for a response of several levels; use 'reml' or 'gcv'")
     robust = [term.label for term in problem.locals if term.options.robust]
     if robust and (problem.predictor or not is_plain):
         raise ValueError(f"{robust[0]}: robust= is for the mean of a Gaussian response")
@@ -174,8 +183,14 @@ def _grow_series(problems: Sequence[Problem]) -> list[Fit]:
 def _grow(
     problems: Sequence[Problem], first: Growth | None = None
 ) -> tuple[list[Fit], Outcome, Growth]:
-    growths, start = [first.restarted(p) if first else Growth(p) for p in problems], None
-    likelihood = problems[0].likelihood
+    written, likelihood, start = problems, problems[0].likelihood, None
+    if likelihood.needs_location:
+        location = problems[0].location or resistant_location(problems[0], estimate)
+        likelihood, start = started(problems[0], location)
+        problems = [
+            replace(problems[0], likelihood=likelihood, location=location, pilot=location.smooths)
+        ]
+    growths = [first.restarted(p) if first else Growth(p) for p in problems]
     for _ in range(_GROWTH_ROUNDS):
         fitters = [fitter_for(replace(g.placed(), likelihood=likelihood)) for g in growths]
         guesses = [growth.starts for growth in growths]
@@ -186,16 +201,17 @@ def _grow(
         if outcomes[0].converged and outcomes[0].last is None:
             start = partial(_predictors, [outcome.smoother for outcome in outcomes])
             likelihood = outcomes[0].likelihood
-    fits = [_hold(*parts) for parts in zip(growths, (f.problem for f in fitters), outcomes)]
+    placed = (fitter.problem for fitter in fitters)
+    fits = [_hold(*parts) for parts in zip(written, growths, placed, outcomes)]
     return fits, outcomes[0], growths[0]
 
 
 def _predictors(smoothers: list[Smoother], chunk: Chunk) -> list[Array]:
-    first, *others = (smoother.at(chunk) for smoother in smoothers)
+    first, *others = (smoother.predictors_at(chunk) for smoother in smoothers)
     return [chunk.plus_offset(first), *others]
 
 
-def _hold(growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
+def _hold(written: Problem, growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
     choice, smoother = outcome.choice, outcome.smoother
     _check_noise(placed, choice)
     smooths = tuple(term.held_at(choice.values) for term in placed.smooths)
@@ -212,7 +228,7 @@ def _hold(growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
     )
     if len(held.likelihood.scales) == 1:
         smoother = settled(smoother, held)
-    return Fit(growth.problem, held, smoother, choice.traces, report)
+    return Fit(written, held, smoother, choice.traces, report)
 
 
 def _check_noise(problem: Problem, choice: Choice) -> None:
@@ -238,7 +254,9 @@ def settled(smoother: Smoother, held: Problem) -> Smoother:
 
     def working_at(chunk: Chunk) -> Working:
         etas = []
-        if not likelihood.is_quadratic:
+        if held.is_categorical:
+            etas = [chunk.plus_offset(design.predictors_at(chunk, solution.coefficients))]
+        elif not likelihood.is_quadratic:
             etas = [chunk.plus_offset(design.times_at(chunk, solution.coefficients))]
         return likelihood.linearise(chunk, etas, Information.EXPECTED).workings[0]
 
@@ -254,7 +272,8 @@ def _separation(
 
     def tally(chunk: Chunk) -> tuple[Any, ...]:
         eta = last(chunk)[0]
-        is_moving = np.abs(chunk.plus_offset(smoother.at(chunk)) - eta) > _STILL_MOVING
+        moves = np.atleast_2d(chunk.plus_offset(smoother.predictors_at(chunk)) - eta)
+        is_moving = np.abs(moves).max(axis=0) > _STILL_MOVING
         is_at_edge = problem.likelihood.is_at_edge(eta)
         kinds = ~is_at_edge, is_at_edge & is_moving
         counts = [

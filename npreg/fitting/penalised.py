@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
-from npreg.data.source import RowSource
+from npreg.data.source import RowSource, add
 from npreg.errors import SingularError
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import Step, WorkingRule
@@ -22,6 +23,7 @@ from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.lambdas import LambdaObjective, WeightEffect
 from npreg.fitting.selection.search import Choice
 from npreg.fitting.smoother import Smoother, spare
+from npreg.likelihoods.categorical import Categorical
 from npreg.limits import (
     LEAST_SQUARES,
     MAX_BAND_REACH,
@@ -142,7 +144,7 @@ class PenalisedFitter:
         self.chunk_rows = max(rows, min(solver.entries // 4, 4 * rows))
 
     def linear_predictor(self, chunk: Chunk, position: Array) -> Array:
-        return self.design.at(chunk).times(position)
+        return self.design.predictors_at(chunk, position)
 
     def summariser(
         self, criterion: Criterion, previous: Choice | None
@@ -155,12 +157,8 @@ class PenalisedFitter:
             is_reml = criterion.name == "reml"
             sensitivity = system.solve(lams).posterior if is_reml else system.shrinkage(lams)
 
-        def summarise(chunk: Chunk, working: Working) -> tuple[Any, ...]:
-            rows, weights, response = design.at(chunk), working.weights, working.response
-            plain: Any = 0
-            effect: Any = 0
-            if is_first and (weights is not chunk.weights or working.whitening is not None):
-                plain = solver.summarise(rows, chunk.weights, response)
+        def of_rows(rows: Rows, working: Working) -> tuple[Any, Any]:
+            weights, response, effect = working.weights, working.response, np.zeros(())
             if sensitivity is not None and working.weight_slopes is not None:
                 loads = working.weight_slopes * sensitivity.of_rows(rows)
                 effect = rows.transposed_times(loads, design.width)
@@ -169,9 +167,26 @@ class PenalisedFitter:
                 rows = Rows.add([rows.scaled(own), rows.take(previous).scaled(lag)])
                 response = working.whiten(response - solver.centre) + solver.centre
                 weights = np.ones(len(own))
-            return solver.summarise(rows, weights, response), plain, effect
+            return solver.summarise(rows, weights, response), effect
+
+        def summarise(chunk: Chunk, working: Working) -> tuple[Any, ...]:
+            parts = (of_rows(*part) for part in design.least_squares(chunk, working))
+            sums, effect = functools.reduce(add, parts)
+            return sums, self._plain(chunk, working) if is_first else 0, effect
 
         return summarise
+
+    def _plain(self, chunk: Chunk, working: Working) -> Any:
+        """The summary under the prior weights, by which curves are centred; 0 if it is the same."""
+        design, summarise, likelihood = self.design, self.solver.summarise, self.problem.likelihood
+        if isinstance(likelihood, Categorical):
+            return sum(
+                summarise(design.mixed(chunk, loads), share * chunk.weights, chunk.y)
+                for loads, share in likelihood.even_parts(chunk)
+            )
+        if working.weights is chunk.weights and working.whitening is None:
+            return 0
+        return summarise(design.at(chunk), chunk.weights, working.response)
 
     def reduce(self, summary: Any, working_at: WorkingRule, position: Array | None) -> Reduced:
         (sums, plain, effect), is_first = summary, self.solver.vanishing is None
@@ -196,7 +211,7 @@ class PenalisedFitter:
             self.problem.rows.survey.observations,
             system.unpenalised(self._is_zero & False),
         )
-        squares = system.gram.diagonal()
+        squares, free = system.gram.diagonal(), -(-free // (self.design.parametric.predictors or 1))
         for term in (t for t in self.design.terms if isinstance(t, ParametricTerm) and t.keys):
             own = squares[self.design.blocks[term.label].place]
             if np.isinf(own).any() or ((own > 0) & (own < LEAST_SQUARES)).any():

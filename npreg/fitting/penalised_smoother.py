@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +12,7 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk, Working
+from npreg.data.coupling import Coupled
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
@@ -29,11 +30,11 @@ _NO_VARIANCE = 1e-13
 
 def leverage_of(design: Design, posterior: Covariance, chunk: Chunk, working: Working) -> Array:
     """The diagonal of X V X' P, where P is the precision of the noise."""
-    rows = design.at(chunk)
-    squares = posterior.of_rows(rows)
     if working.whitening is None:
-        return squares * working.weights
-    previous, own, lag = working.whitening
+        parts = design.least_squares(chunk, working)
+        return reduce(np.add, (posterior.of_rows(rows) * own.weights for rows, own in parts))
+    rows, (previous, own, lag) = design.at(chunk), working.whitening
+    squares = posterior.of_rows(rows)
     cross = own * lag * posterior.of_rows(rows, rows.take(previous))
     as_previous = np.bincount(previous, cross + lag**2 * squares[previous], len(own))
     return own**2 * squares + cross + as_previous
@@ -59,6 +60,38 @@ class PenalisedSmoother(Smoother):
         if "fitted" in vars(self):
             other.fitted = self.fitted
         return other
+
+    @cached_property
+    def _each(self) -> list[PenalisedSmoother]:
+        def working_at(predictor: int, chunk: Chunk, rule: Any = self.working_at) -> Working:
+            return rule(chunk).alone(predictor)
+
+        problem, design, solution = self.problem, self.design, self.solution
+        return [
+            PenalisedSmoother(problem, design.of(j), solution, partial(working_at, j), self.solver)
+            for j in range(problem.parametric.predictors)
+        ]
+
+    def of(self, predictor: int) -> PenalisedSmoother:
+        """The same solution, as a smoother of one linear predictor with any others held."""
+        return self._each[predictor] if self.problem.is_categorical else self
+
+    def predictors_at(self, chunk: Chunk) -> Array:
+        if self.problem.is_categorical:
+            return self.design.predictors_at(chunk, self.coefficients)
+        return self.at(chunk)
+
+    def scores(self, chunk: Chunk) -> tuple[Rows, Array]:
+        """Rows and weights. Their product with a row's `errors` is its score."""
+        if isinstance(working := self.working_at(chunk), Coupled):
+            return self.design.mixed(chunk, working.pulls), np.ones(len(chunk.y))
+        return self.design.at(chunk), working.weights
+
+    @property
+    def errors(self) -> Array:
+        """The working residuals. Those of several predictors are in the rows of `scores`."""
+        errors = self.working.response - self.fitted
+        return np.ones(len(errors)) if self.problem.is_categorical else errors
 
     @property
     def block(self) -> PenalisedSmoother:
@@ -139,8 +172,8 @@ class PenalisedSmoother(Smoother):
             return noise.meat
 
         def summarise(chunk: Chunk) -> Array:
-            weights = self.working_at(chunk).weights ** 2 * chunk.own(variances)
-            return self.solver.summarise(self.design.at(chunk), weights, chunk.y)
+            rows, weights = self.scores(chunk)
+            return self.solver.summarise(rows, weights**2 * chunk.own(variances), chunk.y)
 
         return self.solver.gram(self.problem.rows.reduce(summarise, self.design.chunk_rows))
 

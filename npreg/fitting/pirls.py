@@ -193,7 +193,7 @@ class Pirls:
                 return start(chunk)
             etas = [f.linear_predictor(chunk, v) for f, v in zip(fitters, position.values)]
             if chunk.offset is not None:
-                etas[0] = etas[0] + (1 - share) * chunk.offset
+                etas[0] = share * etas[0] + (1 - share) * chunk.plus_offset(etas[0])
             return [e + share * s for e, s in zip(etas, start(chunk))] if share else etas
 
         return (lambda chunk: []) if self._likelihood.is_quadratic else predictors
@@ -209,8 +209,7 @@ class Pirls:
             )
             squares = np.zeros(len(workings))
             for k, eta in enumerate(etas):
-                errors = workings[k].response - (eta if k else chunk.less_offset(eta))
-                squares[k] = workings[k].sum_of_squares(errors)
+                squares[k] = workings[k].misfit(eta if k else chunk.less_offset(eta))
             is_last = information is Information.EXPECTED
             at_edge = int(likelihood.is_at_edge(etas[0]).sum()) if is_last and etas else 0
             summaries = tuple(summarise(chunk, w) for summarise, w in zip(summarisers, workings))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
-from npreg.data.chunk import Working
+from npreg.data.chunk import Chunk, Working
 from npreg.data.dependence import Dependence
 from npreg.data.source import RowSource
 from npreg.likelihoods.gaussian import Gaussian
@@ -21,6 +22,15 @@ from npreg.terms.query import Query
 class Validation(NamedTuple):
     query: Query
     y: Array  # less any offset
+
+
+class Location(NamedTuple):
+    """A resistant fit of the middle of the response."""
+
+    at: Callable[[Chunk], Array]
+    smooths: tuple[Smooth[Any], ...]
+    edf: float
+    mean: float  # over the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +49,7 @@ class Problem:
     given_scale: float | None = None  # in place of the likelihood's
     most_iterations: int = 150
     pilot: tuple[Smooth[Any], ...] = ()  # the terms of a simpler fit, to start from
+    location: Location | None = None  # for a likelihood that needs one, if it is known already
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:
@@ -60,7 +71,13 @@ class Problem:
     @property
     def is_lone(self) -> bool:
         """Whether there is one smooth, which can carry the intercept, and nothing else."""
-        return len(self.smooths) == 1 and self.parametric.is_constant and not self.randoms
+        is_single = len(self.smooths) == 1 and not self.is_categorical
+        return is_single and self.parametric.is_constant and not self.randoms
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether its terms make several linear predictors, which are solved as one."""
+        return self.parametric.predictors > 0
 
     @property
     def is_least_squares(self) -> bool:
@@ -86,8 +103,11 @@ class Problem:
     def centre(self) -> float:
         """About the mean of the working response. Sums of squares are taken about it."""
         survey = self.rows.survey
-        centre = float(self.likelihood.link(np.array([survey.mean]))[0]) - survey.mean_offset
-        return centre if np.isfinite(centre) and not self.predictor else 0.0
+        mean = survey.mean if self.location is None else self.location.mean
+        centre = float(self.likelihood.link(np.array([mean]))[0]) - survey.mean_offset
+        return (
+            centre if np.isfinite(centre) and not (self.predictor or self.is_categorical) else 0.0
+        )
 
     def with_smooths(self, changed: dict[str, Smooth[Any]]) -> Problem:
         return replace(self, smooths=tuple(changed.get(t.label, t) for t in self.smooths))

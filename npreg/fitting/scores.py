@@ -72,9 +72,9 @@ def score_sums(block: PenalisedSmoother, clustering: Clustering, errors: Array) 
     design = block.design
 
     def summarise(chunk: Chunk) -> Any:
-        loads = block.working_at(chunk).weights * chunk.own(errors)
-        rows = design.at(chunk).to_sparse(design.width)
-        return (clustering.summing(loads, chunk.place).tocsr() @ rows).tocsr()
+        rows, weights = block.scores(chunk)
+        summing = clustering.summing(weights * chunk.own(errors), chunk.place)
+        return (summing.tocsr() @ rows.to_sparse(design.width)).tocsr()
 
     return block.problem.rows.reduce(summarise, design.chunk_rows)
 
@@ -141,6 +141,7 @@ class Leverages:
 
     def __init__(self, block: PenalisedSmoother, term: Smooth[Any], clustering: Clustering) -> None:
         self.block, self.term, self.clustering = block, term, clustering
+        block = block.of(term.predictor)
         self._runs, weights = clustering.codes // (clustering.lags + 1), block.working.weights
         directions = _directions(block, term.settings(), _LEVERAGE_DIRECTIONS)
         self._moves = list(map(block.on_rows, np.ascontiguousarray(directions.T)))
@@ -167,9 +168,11 @@ class Leverages:
         return part / np.maximum(overlap, 1e-300)[runs]
 
 
-def left_out_errors(errors: Array, leverages: Iterable[Leverages]) -> Array:
+def left_out_errors(errors: Array, leverages: Sequence[Leverages]) -> Array:
     """About the residuals of the fits that omit a cluster each (Bell and McCaffrey 2002). A term
     takes only errors of its own shape, so that one between clusters leaves those within alone."""
+    if leverages[0].block.problem.is_categorical:  # a row's score is then scaled as a whole
+        return errors / np.min([own.kept for own in leverages], axis=0)
     rest = found = errors
     for own in sorted(leverages, key=lambda own: np.dot(own.kept, own.block.working.weights)):
         part = own.along(rest)

@@ -154,6 +154,10 @@ class Smoother(ABC):
         """The fitted values of some of the rows."""
         return chunk.own(self.fitted)
 
+    def predictors_at(self, chunk: Chunk) -> Array:
+        """As `at`; but if the response has levels, a line for each linear predictor."""
+        return self.at(chunk)
+
     @property
     def quick_leverage(self) -> Array:
         """`leverage`, by a route cheap enough for every iteration."""

@@ -19,6 +19,7 @@ from npreg.errors import LevelWarning, warn
 from npreg.formula.coding import Coding
 from npreg.formula.contrasts import build_parametric
 from npreg.formula.expression import Expression, column_reader, evaluate_option
+from npreg.formula.outcomes import CATEGORICAL, outcome_coding
 from npreg.formula.overlap import with_level_effects, without_overlap
 from npreg.formula.probes import learn_checks
 from npreg.formula.recipe import NewRows, Recipe, log_exposure, per_row, refuse_infinite
@@ -34,6 +35,7 @@ from npreg.formula.values import (
 from npreg.terms.options import Smooth
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.random import with_levels
+from npreg.terms.stacking import for_each_level, with_thresholds
 from npreg.terms.validation import is_sequence, one_of
 from npreg.zones import feels_clock_changes, follows_the_clock
 
@@ -131,12 +133,12 @@ def build_frame(
     frequencies: Any = None,
     subset: Any = None,
     missing: str = "drop",
-    two_levels: bool = False,
+    family: str = "",
 ) -> Frame:
-    """With `two_levels`, the response may be a factor, whose second level counts as 1."""
+    """The response may be a factor if the `family` is binomial, ordinal or multinomial."""
     one_of("missing", missing, ["drop", "raise"])
     syntax = parse(formula)
-    reader = _Reader(syntax, table, scope, two_levels)
+    reader = _Reader(syntax, table, scope, family)
     wanted = _subset_mask(subset, table, scope)
     given = {
         "weights": weights,
@@ -164,9 +166,12 @@ def build_frame(
     if clocked := _on_the_local_clock(smooths, codings, values):
         codings |= {key: Coding.learn(values[key], by_the_clock=True) for key in clocked}
         smooths = tuple(_smooth(call, codings, scope) for call in syntax.smooths)
+    if family in CATEGORICAL:
+        key = syntax.response
+        codings[key] = outcome_coding(key, values[key], codings[key], family == "ordinal")
     warn(LevelWarning, _look_alike_messages(codings, values))
     columns = {key: codings[key].encode(value, key, table) for key, value in values.items()}
-    y = _response(syntax.response, columns[syntax.response], codings[syntax.response])
+    y = _response(syntax.response, columns[syntax.response], codings[syntax.response], family)
     contrasts = {key: value.factor.contrast for key, value in values.items() if value.factor}
     names = (name if isinstance(name, str) else None for name in (weights, offset, exposure))
     by_row = {what: value.data for what, value in extras.items()}
@@ -182,8 +187,17 @@ def build_frame(
         for t in smooths
     )
     terms = with_level_effects(syntax.parametric, smooths, columns)
+    response = codings[syntax.response]
+    recipe = Recipe(formula, syntax.response, reader.expressions, codings, *names)
+    parametric = build_parametric(terms, columns, codings, contrasts)
+    smooths = without_overlap(smooths, codings, columns)
+    if family == "ordinal":
+        parametric = with_thresholds(parametric, response.levels)
+    elif family == "multinomial":
+        suffixes = [f"[{recipe.response_name}={k}]" for k in response.levels[1:]]
+        parametric, smooths = for_each_level(parametric, smooths, suffixes)
     return Frame(
-        Recipe(formula, syntax.response, reader.expressions, codings, *names),
+        recipe,
         table.index if rows is None else table.index[rows],
         table.count,
         rows,
@@ -191,11 +205,9 @@ def build_frame(
         y,
         by_row.get("weights"),
         by_row.get("offset"),
-        build_parametric(terms, columns, codings, contrasts),
-        without_overlap(smooths, codings, columns),
-        codings[syntax.response].levels[1]
-        if codings[syntax.response].levels
-        else reader.modelled_level,
+        parametric,
+        smooths,
+        response.levels[1] if response.levels else reader.modelled_level,
         by_row.get("exposure"),
         by_row.get("freq_weights"),
     )
@@ -204,12 +216,10 @@ def build_frame(
 class _Reader:
     """Evaluates every expression of the formula, as the kind of value that its place needs."""
 
-    def __init__(
-        self, syntax: Syntax, table: Table, scope: Mapping[str, Any], two_levels: bool
-    ) -> None:
+    def __init__(self, syntax: Syntax, table: Table, scope: Mapping[str, Any], family: str) -> None:
         self.syntax, self.table, self.column = syntax, table, column_reader(table, scope)
         self._computed: dict[str, Values] = {}
-        self._two_levels = two_levels
+        self._family = family
         self.groups = {key for call in syntax.smooths for key in call.groups}
         self.modelled_level: bool | None = None
         self.expressions = {}
@@ -250,10 +260,12 @@ class _Reader:
             self._computed[key] = values
         if values.data.ndim > 1 and (is_response or any(key in call.keys for call in smooths)):
             raise FormulaError(f"{key} has several columns, where one is needed", origin)
+        if is_response and self._family in CATEGORICAL:
+            return values
         if is_response and values.is_boolean:
             self.modelled_level = True
             return as_numbers(values, key, self.table)
-        if is_smoothed or (is_response and not self._two_levels):
+        if is_smoothed or (is_response and self._family != "binomial"):
             return as_numbers(values, key, self.table)
         check_is_not_misread(values, key, self.table)
         return values
@@ -403,13 +415,14 @@ def _look_alike_messages(codings: dict[str, Coding], values: dict[str, Values]) 
     return messages
 
 
-def _response(key: str, column: Array, coding: Coding) -> Array:
+def _response(key: str, column: Array, coding: Coding, family: str) -> Array:
     if coding.kind == "date":
         raise ValueError(f"the response {key} holds dates; subtract an origin from it")
-    if coding.kind == "category" and len(coding.levels) != 2:
+    if family == "binomial" and coding.levels and len(coding.levels) != 2:
         shown = ", ".join(map(repr, coding.levels[:6]))
         raise ValueError(
             f"a binomial response needs 2 levels; {key} has {len(coding.levels)}: {shown}"
+            + ". For more, use family='ordinal' or 'multinomial'" * (len(coding.levels) > 2)
         )
     return column.astype(float, copy=False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -124,6 +125,13 @@ class Recipe:
             return self._column(key, table, lambda other: series if other == name else table[other])
 
         return derivative(at, per_row(name, name, table)).take(rows.complete, axis=-1)
+
+    @property
+    def response_name(self) -> str:
+        """Without a C() that only lists its levels."""
+        columns = self.expressions[self.response].columns
+        is_listed = re.match(r"C\((\w+|Q\([^()]*\)), ?(levels ?=|\[)", self.response) and columns
+        return str(columns[0]) if is_listed else self.display_name(self.response)
 
     def display_name(self, key: str) -> str:
         """The column's own name, where the expression is just Q('...')."""

@@ -179,7 +179,9 @@ class Checks:
         from scipy.special import chdtrc
 
         statistics = self._statistics
-        if statistics.use_t or getattr(statistics.likelihood, "is_binary", False):
+        likelihood = statistics.likelihood
+        is_binary = getattr(likelihood, "is_binary", False)
+        if statistics.use_t or is_binary or not likelihood.is_exponential:
             return None
         df, squares = statistics.df_resid, statistics.pearson
         return Check(squares / df, chdtrc(df, squares), "Pearson / df")
@@ -188,13 +190,19 @@ class Checks:
     def bases(self) -> dict[str, BasisCheck]:
         block, rows = self._statistics.smoother.block, self._statistics.rows
         terms = self._statistics.problem.splines
-        return {t.label: check_basis(t, distinct_values(t, rows), block) for t in terms if block}
+        return {
+            t.label: check_basis(t, distinct_values(t, rows), block.of(t.predictor))
+            for t in terms
+            if block
+        }
 
     @cached_property
     def concurvity(self) -> dict[str, float]:
         smoother = self._statistics.smoother
         block = smoother.proxy.whole if isinstance(smoother, BackfitSmoother) else smoother.block
         if block is None or len(block.design.terms) < 2 + block.design.parametric.has_intercept:
+            return {}
+        if any(term.predictor for term in block.problem.smooths):  # its copies would count
             return {}
         return {
             label: block.solution.concurvity[label]

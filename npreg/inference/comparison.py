@@ -24,7 +24,6 @@ from npreg.inference.statistics import NO_DF, Statistics
 from npreg.parallel import dot
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import LocalOptions, Smooth
-from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
 
@@ -69,7 +68,7 @@ def compare(
     names the larger one's terms that were chosen from the data, and are not among the smaller's."""
     full = larger.problem
     rows = full.rows.replaced(columns=smaller.rows.whole.columns | full.rows.whole.columns)
-    parametric = smaller.parametric if smaller.parametric.terms else ParametricPart.intercept()
+    parametric = smaller.parametric if smaller.parametric.terms else full.parametric.constant()
     null = refit(
         larger, _plain(replace(full, rows=rows, parametric=parametric, smooths=smaller.smooths))
     )
@@ -138,6 +137,12 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
         return Test(df, 0.0, 1.0)
     shared = _shared(null, larger) if is_mixed else []
     is_parametric = all(len(s.problem.smooths) == len(shared) for s in (larger, null))
+    if larger.problem.is_categorical and larger.cov_type != "nonrobust":
+        raise ValueError(
+            f"anova() cannot compare categorical fits under cov_type={larger.cov_type!r}; see "
+            "wald_test_terms(), wald_test() and terms"
+        )
+    is_parametric &= not larger.problem.is_categorical
     if is_parametric and (larger.cov_type != "nonrobust" or is_mixed):
         return wald_test(larger, _restrictions(null, larger, round(df)))
     if larger.clusters == 1:  # as one level of a local term can have

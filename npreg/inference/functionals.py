@@ -12,6 +12,7 @@ from npreg.caching import cached_property
 from npreg.fitting.estimate import estimate
 from npreg.inference.adaptation import Adaptation, adaptation
 from npreg.inference.newcomers import independence
+from npreg.inference.outcomes import of_outcome
 from npreg.inference.statistics import Statistics
 from npreg.terms.query import VALUE, PartialDerivative, Query
 
@@ -139,16 +140,19 @@ def functional(
 ) -> Functional:
     """On the scale of the linear predictor, except that a slope of the whole fit is of the mean,
     unless it `is_linear`."""
-    smoother = statistics.smoother
+    smoother, is_mean = statistics.smoother, query.term is None and not is_linear
+    has_link = statistics.likelihood.link_name != "identity"
+    if is_mean and has_link and sum(query.derivatives[0].orders.values()) > 1:
+        raise ValueError(
+            "only first derivatives pass through a link; partial_values(label, deriv=) gives any "
+            "on the scale of the linear predictor"
+        )
+    if query.outcome is not None:
+        return Functional(statistics, *of_outcome(statistics, query, offset, is_linear))
     values = smoother.fitted if query.is_fit else smoother.predict(query)
     if query.term is None and query.is_value:
         values = values + offset
-    elif query.term is None and not is_linear and statistics.likelihood.family is not None:
-        if sum(query.derivatives[0].orders.values()) > 1:
-            raise ValueError(
-                "only first derivatives pass through a link; partial_values(label, deriv=) gives "
-                "any on the scale of the linear predictor"
-            )
+    elif is_mean and has_link:
         # The delta method: h'(eta) eta' moves by h'(eta) d(eta') + h''(eta) eta' d(eta).
         eta = smoother.predict(replace(query, derivatives=VALUE)) + offset
         slope, bend = statistics.likelihood.mean_slopes(eta)

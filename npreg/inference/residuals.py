@@ -25,15 +25,15 @@ def _of(statistics: Statistics, chunk: Chunk, mean: Array) -> Array:
 
 
 def observations(statistics: Statistics) -> dict[str, Array]:
-    """The `row`, `weight` and quantile `residual` of each observation that the rows stand for."""
-    whole = statistics.rows.whole
-    copies = statistics.likelihood.copies(whole)
-    if copies is None:
-        rows, residuals = np.arange(len(whole.y)), quantile_residuals(statistics)
-        return {"row": rows, "weight": whole.unit_weights, "residual": residuals}
-    ends = np.cumsum(copies)
-    count = int(np.clip(round(ends[-1]), 1, max(_MOST_COPIES, len(copies))))
-    rows = np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
-    chunk = Chunk({}, whole.y[rows], (whole.weights / copies)[rows])
-    residuals = _of(statistics, chunk, statistics.mean[rows])
-    return {"row": rows, "weight": chunk.weights, "residual": residuals}
+    """Of each observation that the rows stand for: its `row`, its quantile `residual`, and a value
+    `y` with the `mean` and `variance` that the fit gives it, at its `weight`."""
+    whole, likelihood = statistics.rows.whole, statistics.likelihood
+    rows, weights = np.arange(len(whole.y)), whole.unit_weights
+    if (copies := likelihood.copies(whole)) is not None:
+        ends = np.cumsum(copies)
+        count = int(np.clip(round(ends[-1]), 1, max(_MOST_COPIES, len(copies))))
+        rows = np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
+        weights = (whole.weights / copies)[rows]
+    chunk, mean = Chunk({}, whole.y[rows], weights), statistics.mean[..., rows]
+    found = {"row": rows, "residual": _of(statistics, chunk, mean)}
+    return found | likelihood.moments(chunk, mean, statistics.scale)._asdict()

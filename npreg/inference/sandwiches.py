@@ -41,13 +41,16 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
     if cov_type == "nonrobust":
         return (Noise(scale, scale / statistics.rows.whole.weights if is_robust else None),)
     errors = statistics.pseudo_errors if is_robust else statistics.working_residuals
+    if problem.is_categorical and statistics.smoother.block is not None:
+        errors = statistics.smoother.block.errors
     power, count = _POWERS.get(cov_type, 0), statistics.observations
     noise = Noise(scale, curvature=None if power else _observed_information(statistics))
     spent = count / statistics.df_resid if statistics.df_resid else math.nan
     if (dependence := problem.dependence) is None:
         counts, left = statistics.rows.whole.counts, 1.0
         if power:
-            left = np.maximum(1 - statistics.smoother.leverage / counts, _LEAST_LEFT)
+            each = counts * (problem.parametric.predictors or 1)
+            left = np.maximum(1 - statistics.smoother.leverage / each, _LEAST_LEFT)
         variances = (errors / left ** (power / 2)) ** 2 / counts
         return (replace(noise, variances=variances * spent if cov_type == "HC1" else variances),)
     if problem.splines or problem.locals:
@@ -100,7 +103,8 @@ def _observed_information(statistics: Statistics) -> Array | None:
     expected one, since too few rows bear on its rough directions to observe theirs."""
     likelihood, block = statistics.likelihood, statistics.smoother.block
     family: Any = likelihood.family
-    if likelihood.is_canonical or statistics.problem.smooths or block is None:
+    is_expected = likelihood.is_canonical or not likelihood.is_exponential
+    if is_expected or statistics.problem.smooths or block is None:
         return None
 
     def summarise(chunk: Chunk) -> Array:

@@ -14,6 +14,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk
 from npreg.fitting.estimate import Fit, estimate
+from npreg.fitting.problem import Problem
 from npreg.fitting.selection.newton import descend, differences, stencil
 from npreg.fitting.smoother import Noise
 from npreg.inference.sandwiches import combined, noises
@@ -23,7 +24,6 @@ from npreg.likelihoods.gaussian import Gaussian
 from npreg.local.robust import REJECTED
 from npreg.parallel import CHUNK_ROWS, dot
 from npreg.rounding import rounding, rounding_squares
-from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
 
 #: Fewer residual degrees of freedom than this are none.
@@ -47,6 +47,7 @@ class Statistics:
         "mean_variance",
         "negligible",
         "_uncertainty",
+        "share_below",
     )
 
     def __init__(self, fit: Fit, cov_type: str, variance: Statistics | None = None) -> None:
@@ -62,22 +63,27 @@ class Statistics:
         self.is_studentised = self.use_t or self.clusters is not None
 
     def _mean_at(self, chunk: Chunk) -> Array:
-        return self.likelihood.mean(chunk.plus_offset(self.smoother.at(chunk)))
+        return self.likelihood.fitted(chunk.plus_offset(self.smoother.predictors_at(chunk)))
 
     def _each(self, residuals: Callable[[Chunk, Array], Array]) -> Array:
         return self.rows.map(lambda chunk: residuals(chunk, self._mean_at(chunk)))
 
     def fresh_mean(self) -> Array:
         """`mean`, as an array of the caller's own."""
+        if self.problem.is_categorical:
+            return self.mean.copy()
         return self.rows.map(self._mean_at, CHUNK_ROWS)
 
     @cached_property
     def mean(self) -> Array:
+        """If the response has levels, a line of chances for each."""
+        if self.problem.is_categorical:
+            return np.hstack(self.rows.reduce(lambda chunk: [self._mean_at(chunk)]))
         return self.likelihood.mean(self.rows.whole.plus_offset(self.smoother.fitted))
 
     @cached_property
     def errors(self) -> Array:
-        return self.rows.whole.y - self.mean
+        return self.likelihood.errors(self.rows.whole.y, self.mean)
 
     @property
     def pearson_residuals(self) -> Array:
@@ -128,7 +134,8 @@ class Statistics:
             if likelihood.family is None:
                 return np.full(3, pearson)
             deviance = chunk.total(likelihood.deviance_residuals(chunk, mean) ** 2)
-            return np.array([deviance, pearson, dot(chunk.weights, (chunk.y - mean) ** 2)])
+            squares = np.atleast_2d(likelihood.errors(chunk.y, mean) ** 2).sum(axis=0)
+            return np.array([deviance, pearson, dot(chunk.weights, squares)])
 
         return self.rows.reduce(summarise).tolist()
 
@@ -158,8 +165,9 @@ class Statistics:
     def scale(self) -> float:
         if self.likelihood.known_scale is not None:
             return self.likelihood.known_scale
-        if self.problem.randoms and self.likelihood.free_scale is not None:
-            return self.likelihood.free_scale  # REML's, to which the variances are ratios
+        free = self.likelihood.free_scale
+        if free is not None and (self.problem.randoms or self.likelihood.has_own_scale):
+            return free  # REML's, to which the variances are ratios
         if self.robustness is not None:
             return self._per_df(dot(self.rows.whole.weights, self.pseudo_errors**2))
         return self._per_df(self.pearson)
@@ -207,6 +215,9 @@ class Statistics:
         working = self.smoother.working
         precision = working.precision_times(np.ones(len(working.weights)))
 
+        if self.problem.is_categorical:
+            return float(1 / precision.sum())
+
         def of_sum(noise: Noise) -> float:
             if noise.clustering is not None:
                 return float((noise.clustering.root(precision * noise.errors) ** 2).sum())
@@ -232,9 +243,12 @@ class Statistics:
         level = np.clip(survey.mean, low, high) - survey.mean_offset
         if is_gaussian and not self.has_constant:
             level = 0.0
-        elif "rho" in likelihood.parameters or (survey.has_offset and not is_gaussian):
-            problem = replace(self.problem, parametric=ParametricPart.intercept(), smooths=())
-            return Statistics(estimate(problem), "nonrobust").deviance
+        elif (
+            "rho" in likelihood.parameters
+            or (survey.has_offset and not is_gaussian)
+            or not likelihood.is_exponential
+        ):
+            return self._null(self.problem).deviance
 
         def summarise(chunk: Chunk) -> float:
             mean = chunk.plus_offset(np.full(len(chunk.y), level))
@@ -250,12 +264,21 @@ class Statistics:
         return rounding_squares(self.null_deviance, survey.weight, level)
 
     @cached_property
+    def share_below(self) -> float:
+        """Of the rows, under a quantile's curve."""
+        if self.likelihood.key != "quantile":
+            return math.nan
+        return (
+            self.rows.reduce(lambda c: c.total(1.0 * (c.y < self._mean_at(c)))) / self.observations
+        )
+
+    @cached_property
     def rsquared(self) -> float:
         """Of the residuals themselves: not whitened, nor weighted by a model of the variance."""
         plain, written = self, self.fit.written
-        if self.rows is not written.rows or "rho" in self.likelihood.parameters:
-            likelihood = self.likelihood if self.likelihood.family else Gaussian()
-            held = replace(self.problem, rows=written.rows, likelihood=likelihood)
+        is_whitened = self.rows is not written.rows or "rho" in self.likelihood.parameters
+        if is_whitened and self.likelihood.family is None:
+            held = replace(self.problem, rows=written.rows, likelihood=Gaussian())
             plain = Statistics(replace(self.fit, held=held), "nonrobust")
         return 1 - plain.deviance / plain.null_deviance if plain.null_deviance > 0 else math.nan
 
@@ -271,6 +294,8 @@ class Statistics:
 
     @cached_property
     def likeliest_scale(self) -> float:
+        if self.likelihood.has_own_scale:
+            return self.scale
         if self.likelihood.known_scale or not self.deviance:
             return self.likelihood.known_scale or 0.0
         point, free = np.log([self.deviance / self.observations]), self.likelihood.free_scale
@@ -289,7 +314,8 @@ class Statistics:
     def predictive_scale(self) -> float:
         """For a family's own quantiles. Pearson's estimate keeps standard errors right whatever the
         distribution, but a few large responses can make it far too large for the rest."""
-        if not self.use_t or self.likelihood.name == "Gaussian" or math.isnan(self.llf):
+        is_own = self.likelihood.has_own_scale or self.likelihood.name == "Gaussian"
+        if not self.use_t or is_own or math.isnan(self.llf):
             return self.scale
         return self._per_df(self.likeliest_scale * self.observations)
 
@@ -302,15 +328,20 @@ class Statistics:
 
     @cached_property
     def llnull(self) -> float:
-        problem = replace(self.fit.written, parametric=ParametricPart.intercept(), smooths=())
-        return Statistics(estimate(replace(problem, validation=None)), "nonrobust").llf
+        return self._null(self.fit.written).llf
+
+    @staticmethod
+    def _null(problem: Problem) -> Statistics:
+        null = replace(problem, parametric=problem.parametric.constant(), smooths=())
+        return Statistics(estimate(replace(null, validation=None, location=None)), "nonrobust")
 
     @property
     def parameter_count(self) -> float:
         """All that was estimated but the scale, which statsmodels does not count."""
         written = self.fit.written.likelihood
         others = 0.0 if self.variance is None else self.variance.smoother.edf - 1
-        return self.smoother.edf + written.estimates * len(written.parameters) + others
+        own = len(written.parameters) - written.has_own_scale
+        return self.smoother.edf + written.estimates * own + others
 
     @property
     def aic(self) -> float:

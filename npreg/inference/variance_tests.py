@@ -60,7 +60,7 @@ def _refit(statistics: Statistics, lams: dict[str, Any]) -> tuple[float, float]:
     block: Any = found.smoother
 
     def observed(chunk: Chunk) -> Working:
-        etas = [] if likelihood.is_quadratic else [chunk.plus_offset(block.at(chunk))]
+        etas = [] if likelihood.is_quadratic else [chunk.plus_offset(block.predictors_at(chunk))]
         return likelihood.linearise(chunk, etas, Information.OBSERVED).workings[0]
 
     fitter = PenalisedFitter(held, block.design.terms[len(held.parametric.terms) :])

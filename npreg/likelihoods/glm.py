@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class GLM(Likelihood):
         ends = self.mean(lower), self.mean(upper)
         return np.minimum(*ends), np.maximum(*ends)
 
-    def _step(self, eta: Array) -> Array | float:
+    def _step(self, eta: Any) -> Array | float:
         """Under a power link, eta has the units of the response."""
         if not hasattr(self.family.link, "power"):
             return _STEP
@@ -115,27 +115,39 @@ class GLM(Likelihood):
             score, weights, mean = self._score(chunk, eta)
             if information is Information.OBSERVED and self.is_canonical:
                 slopes = weights * self.variance_slope(mean)
+            elif information is Information.STABLE:
+                weights = self._stable(chunk, mean, weights)
             elif information is Information.OBSERVED:
                 step = self._step(eta)
                 above, below = (self._score(chunk, eta + k * step)[0] for k in (1, -1))
                 observed, least = (below - above) / (2 * step), _LEAST_INFORMATION * weights
                 slopes = np.where(observed > least, (2 * score - above - below) / step**2, 0)
                 weights = np.fmax(observed, least)
-            deviance = np.einsum("i,i->", chunk.weights, self.unit_deviance(chunk.y, mean))
+            deviance = self._deviance(chunk, mean)
             response = chunk.less_offset(eta + score / weights)
             working = Working(weights, response, None, slopes, *self._units(chunk, mean))
-        return Linearised([working], math.nan if self.is_outside(mean).any() else float(deviance))
+        return Linearised([working], math.nan if self.is_outside(mean).any() else deviance)
+
+    def _stable(self, chunk: Chunk, mean: Array, expected: Array) -> Array:
+        return expected
+
+    def _deviances(self, chunk: Chunk, mean: Array) -> Array:
+        """Of one observation in each row."""
+        return chunk.unit_weights * self.unit_deviance(chunk.y, mean)
+
+    def _deviance(self, chunk: Chunk, mean: Array) -> float:
+        return chunk.total(self._deviances(chunk, mean))
 
     def _units(self, chunk: Chunk, mean: Array) -> tuple[Array | None, Array | None]:
         return chunk.frequencies, None
 
     def pearson_residuals(self, chunk: Chunk, mean: Array) -> Array:
-        variance = np.maximum(self.variance(mean), 1e-300)
-        return (chunk.y - mean) * np.sqrt(chunk.unit_weights / variance)
+        variance = self.variance_at(mean, 1.0, chunk.unit_weights)
+        return (chunk.y - mean) / np.sqrt(np.maximum(variance, 1e-300))
 
     def deviance_residuals(self, chunk: Chunk, mean: Array) -> Array:
         with np.errstate(all="ignore"):
-            squares = chunk.unit_weights * np.maximum(self.unit_deviance(chunk.y, mean), 0)
+            squares = np.maximum(self._deviances(chunk, mean), 0)
         return np.sign(chunk.y - mean) * np.sqrt(squares)
 
     @property
@@ -143,13 +155,11 @@ class GLM(Likelihood):
         """Whether y is a count as it stands, so that its weight is no exposure or trials."""
         return False
 
-    def quantile_residuals(
-        self, chunk: Chunk, mean: Array, scale: Any, random: np.random.Generator
-    ) -> Array:
+    def chances(self, chunk: Chunk, mean: Array, scale: Any) -> tuple[Array, Array]:
         if self._weighs_whole_counts:
             scale = scale / chunk.unit_weights if self.quasi else scale
             chunk = Chunk({}, chunk.y, np.ones(len(mean)))
-        return super().quantile_residuals(chunk, mean, scale, random)
+        return super().chances(chunk, mean, scale)
 
     def saturated(self, chunk: Chunk, scale: float) -> float:
         if self.quasi:
@@ -169,3 +179,22 @@ class GLM(Likelihood):
 class LinkedGaussian(GLM):
     key, family_class = "linked_gaussian", "Gaussian"
     distribution = Gaussian.distribution
+
+
+class Family(NamedTuple):
+    """Stands for a family that statsmodels lacks."""
+
+    name: str
+    link: Any  # statsmodels'
+
+
+class OwnFamily(GLM):
+    """Not an exponential family, so it gives its own score and deviance."""
+
+    title: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]  # the default first
+    is_exponential = False
+
+    @property
+    def name(self) -> str:
+        return self.title

@@ -11,6 +11,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.data.ranks import Sample
 from npreg.data.source import RowSource
 from npreg.likelihoods.distributions import Distribution
 
@@ -31,6 +32,16 @@ class Linearised(NamedTuple):
     deviance: float | None = None  # NaN if a mean is not valid; None if it is the working rss
 
 
+class Moments(NamedTuple):
+    """Values whose means the fit foretells, to be checked in bins."""
+
+    place: Array  # by which they are binned
+    y: Array
+    mean: Array
+    variance: Array
+    weight: Array
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Likelihood(ABC):
     """Its fields are all its state: a saved fit holds them under its `key`."""
@@ -40,6 +51,12 @@ class Likelihood(ABC):
     scales: ClassVar[tuple[float | None, ...]] = (None,)
     #: Whether the working problem is the same at every linear predictor, so that one step fits.
     is_quadratic: ClassVar[bool] = False
+    #: Whether the score is linear in y, so that the likeliest constant is the mean of y.
+    is_exponential: ClassVar[bool] = True
+    #: Whether `free_scale` is the scale, since no sum of squares would estimate it.
+    has_own_scale: ClassVar[bool] = False
+    #: Whether it must be `started` from a resistant fit.
+    needs_location: ClassVar[bool] = False
     #: What a valid response must do, after "must".
     support: ClassVar[str] = "be finite"
 
@@ -98,6 +115,11 @@ class Likelihood(ABC):
         """With whatever it must learn from the response before fitting."""
         return self
 
+    def started(self, residuals: Sample, edf: float) -> tuple[Self, float]:
+        """With what it learns from the weighted residuals of that fit, and where among them its
+        own fit is to start."""
+        raise NotImplementedError
+
     def is_outside(self, y: Array) -> Array:
         """Which responses, or means, the family cannot have."""
         return np.zeros(len(y), bool)
@@ -112,6 +134,13 @@ class Likelihood(ABC):
     @abstractmethod
     def mean(self, eta: Array) -> Array: ...
 
+    def fitted(self, eta: Array) -> Array:
+        """The fitted values, from all of a row's linear predictors."""
+        return self.mean(eta)
+
+    def errors(self, y: Array, mean: Array) -> Array:
+        return y - mean
+
     def mean_band(self, eta: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         """From a band for the linear predictor, about its estimate `eta`."""
         return lower, upper
@@ -123,6 +152,9 @@ class Likelihood(ABC):
     @abstractmethod
     def variance(self, mean: Array) -> Any:
         """At scale 1 and weight 1."""
+
+    def variance_at(self, mean: Any, scale: Any, weights: Any) -> Any:
+        return scale * self.variance(mean) / weights
 
     @abstractmethod
     def start(self, chunk: Chunk, mean: float) -> list[Array]:
@@ -162,7 +194,7 @@ class Likelihood(ABC):
 
     def _varying(self, mean: Array, scale: Any, weights: Array) -> tuple[Array, Distribution]:
         """The rows whose response is neither impossible nor certain, and its distribution there."""
-        variance = scale * self.variance(mean) / weights
+        variance = self.variance_at(mean, scale, weights)
         rows = np.isfinite(mean) & ~self.is_outside(mean) & (variance > 0) & (variance < np.inf)
         for side in (-np.inf, np.inf):  # statsmodels keeps a variance above 0 at the range's ends
             rows &= ~self.is_outside(np.nextafter(mean, side))
@@ -171,7 +203,7 @@ class Likelihood(ABC):
     def draws(self, mean: Array, scale: Any, weights: Any, random: np.random.Generator) -> Array:
         """Independent new responses, of the shape that the arguments broadcast to.
 
-        They have the variance `scale * variance(mean) / weights`, as far as their range allows.
+        They have the `variance_at` these values, as far as their range allows.
         A mean that the family cannot have gives NaN.
         """
         arrays = np.broadcast_arrays(mean, scale, weights)
@@ -184,6 +216,10 @@ class Likelihood(ABC):
         found[rows] = np.where(self.is_outside(drawn), np.finfo(float).tiny, drawn)
         return found.reshape(arrays[0].shape)
 
+    def moments(self, chunk: Chunk, mean: Array, scale: float) -> Moments:
+        variance = self.variance_at(mean, scale, chunk.weights)
+        return Moments(mean, chunk.y, mean, variance, chunk.weights)
+
     def copies(self, chunk: Chunk) -> Array | None:
         """How many observations each row stands for, unless it is always one."""
         return chunk.frequencies
@@ -195,9 +231,14 @@ class Likelihood(ABC):
         place in its distribution, drawn evenly from the step there if it has one."""
         from scipy.special import ndtri
 
-        places = random.random(len(mean))
+        below, upto = self.chances(chunk, mean, scale)
+        places = below + random.random(len(chunk.y)) * (upto - below)
+        return ndtri(np.clip(places, _RAREST, 1 - _RAREST))
+
+    def chances(self, chunk: Chunk, mean: Array, scale: Any) -> tuple[Array, Array]:
+        """Of a response below each y, and of one at or below it."""
+        below, upto = np.zeros(len(mean)), np.ones(len(mean))
         with np.errstate(all="ignore"):
             rows, distribution = self._varying(mean, scale, chunk.unit_weights)
-            below, upto = distribution.chances(chunk.y[rows])
-        places[rows] = below + places[rows] * (upto - below)
-        return ndtri(np.clip(places, _RAREST, 1 - _RAREST))
+            below[rows], upto[rows] = distribution.chances(chunk.y[rows])
+        return below, upto

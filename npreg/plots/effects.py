@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from npreg.plots import canvas, factors, text
-from npreg.plots.marks import EffectAxis
+from npreg.plots.marks import EffectAxis, share
+from npreg.plots.options import has_levels
 from npreg.plots.panels import panels
 
 #: With more curves than this, bands would hide them, and the legend goes beside the panel.
@@ -16,14 +17,19 @@ _MOST_BANDS = 6
 def plot_effect(
     results: Any, table: pd.DataFrame, deriv: int, which: str, color: Any, label: Any, ax: Any
 ) -> Any:
-    """The table has x, then any `by`, then the estimates."""
-    x, curves = table.iloc[:, 0], [(label, table)]
-    by = table.columns[1] if table.shape[1] > 5 else None
-    if by is not None:
-        groups = list(table.groupby(by, sort=False, observed=True))
-        names = text.shortened((text.value(level) for level, _ in groups), 40, escape=False)
-        prefix = "" if label is None else f"{label}: "
-        curves = [(prefix + name, own) for name, (_, own) in zip(names, groups)]
+    """The table has x, then any `by`, then any level of the response or quantile, and then the
+    estimates. With both, each value of `by` has a panel."""
+    if table.shape[1] > 6:
+        groups = list(table.groupby(table.iloc[:, 1], sort=False, observed=True))
+        figure, axes = panels(len(groups), ax)
+        for panel, (level, own) in zip(axes, groups):
+            plot_effect(results, own.iloc[:, [0, *range(2, 7)]], deriv, which, color, label, panel)
+            text.title(panel, f"{table.columns[1]}: {text.value(level)}")
+            panel.get_legend().set_visible(panel is axes[-1])
+        if not _is_levels(results, table.iloc[:, 0]):
+            share(list(map(EffectAxis, axes)))
+        return figure
+    x, (by, curves) = table.iloc[:, 0], _curves(table, label)
     figure, axis = _draw(results, x, curves, canvas.colours(color, len(curves)), ax)
     if deriv:
         axis.mark_zero()
@@ -39,6 +45,16 @@ def plot_effect(
     return figure
 
 
+def _curves(table: pd.DataFrame, label: Any) -> tuple[Any, list[tuple[Any, pd.DataFrame]]]:
+    """The column that tells them apart, if there are several; and each one's label and rows."""
+    if table.shape[1] == 5:
+        return None, [(label, table)]
+    groups = list(table.groupby(table.iloc[:, 1], sort=False, observed=True))
+    names = text.shortened((text.value(level) for level, _ in groups), 40, escape=False)
+    prefix = "" if label is None else f"{label}: "
+    return table.columns[1], [(prefix + name, own) for name, (_, own) in zip(names, groups)]
+
+
 def plot_contrast(
     results: Any,
     table: pd.DataFrame,
@@ -50,20 +66,22 @@ def plot_contrast(
     label: Any,
     ax: Any,
 ) -> Any:
-    x = table.iloc[:, 0]
-    figure, axis = _draw(results, x, [(label, table)], [color], ax)
-    if not _is_levels(results, x):
+    x, (outcome, curves) = table.iloc[:, 0], _curves(table, label)
+    figure, axis = _draw(results, x, curves, canvas.colours(color, len(curves)), ax)
+    if outcome is None and not _is_levels(results, x):
         _mark_differences(axis.ax, canvas.coordinates(x, axis.ax.xaxis), table)
     axis.mark_zero()
     first, second = text.shortened(map(text.value, levels), escape=False)
     quantity = text.slope_name(_response(results, which), x, deriv)
     axis.name(f"difference in {quantity},\n{by}: {first} \N{MINUS SIGN} {second}")
-    text.legend(axis.ax)
+    text.legend(axis.ax, title=outcome and text.wrapped(outcome))
     return figure
 
 
 def _response(results: Any, which: str) -> str:
     name, family = str(results.endog.name), results.family
+    if which == "mean" and has_levels(family):
+        return "probability"
     if which == "mean" or family is None:
         return name
     return f"{name}, on the {type(family.link).__name__.lower()} scale"

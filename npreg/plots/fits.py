@@ -9,6 +9,7 @@ import numpy as np
 from npreg.errors import NpregWarning
 from npreg.plots import canvas, text
 from npreg.plots.marks import EffectAxis
+from npreg.plots.options import has_levels
 from npreg.plots.panels import panels
 
 
@@ -65,6 +66,8 @@ def plot_fits(
                 f"plot_fits() needs one and the same predictor; {result.formula!r} has "
                 f"{list(result.predictors)}"
             )
+        if has_levels(result.family):
+            raise ValueError("plot_fits() is for a response of numbers; see plot_effect(ax=)")
         if result.endog.name != first.endog.name or canvas.is_factor(result.predictors[name]):
             raise ValueError(
                 "plot_fits() needs the same response in each fit, and a numeric predictor"

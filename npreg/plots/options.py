@@ -29,6 +29,14 @@ class Options:
             raise ValueError("exponentiate=True is for a term or its first derivative")
 
 
+def family_name(family: Any) -> str:
+    return getattr(family, "name", type(family).__name__)
+
+
+def has_levels(family: Any) -> bool:
+    return family_name(family) in ("ordinal", "multinomial")
+
+
 def ratio_name(family: Any) -> str:
     """What the exponential of a term is."""
     link = "Identity" if family is None else type(family.link).__name__

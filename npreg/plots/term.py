@@ -6,7 +6,7 @@ import pandas as pd
 
 from npreg.arrays import Array
 from npreg.plots import canvas, text
-from npreg.plots.options import Options, ratio_name
+from npreg.plots.options import Options, has_levels, ratio_name
 
 
 class Term:
@@ -36,6 +36,7 @@ class Term:
             self.kind = "levels" if canvas.is_factor(data[self.names[0]]) else "curve"
         # The response itself can be shown only if nothing else moves it.
         is_all = is_only and set(data) == set(self.names) and not results.has_offset
+        is_all &= not has_levels(results.family)
         self.is_whole = is_all and not self.ratio and self.kind not in ("curves", "effects")
         by = smooth.by if smooth else None
         self._is_coefficient = bool(by) and not canvas.is_factor(data[by])

@@ -8,7 +8,7 @@ from npreg.errors import NpregWarning
 from npreg.plots import factors, marks, text
 from npreg.plots.curves import draw_curve, draw_levels
 from npreg.plots.levels import draw_curves, draw_effects
-from npreg.plots.options import Options
+from npreg.plots.options import Options, has_levels
 from npreg.plots.panels import make_room, panels
 from npreg.plots.surfaces import Surface
 from npreg.plots.term import Term
@@ -20,6 +20,12 @@ _DRAW = {"curve": draw_curve, "levels": draw_levels, "curves": draw_curves, "eff
 def plot_terms(results: Any, chosen: str | None, options: Options, ax: Any) -> Any:
     if chosen is None and _matching(results, options.label):
         chosen, options = options.label, replace(options, label=None)
+    is_single = chosen is None and results.predictors.shape[1] == 1 and not options.exponentiate
+    if is_single and has_levels(results.family) and not (options.residuals or options.obs):
+        asked = {
+            k: getattr(options, k) for k in ("deriv", "alpha", "simultaneous", "color", "label")
+        }
+        return results.plot_effect(results.predictors.columns[0], ax=ax, **asked)
     labels = _labels(results, chosen)
     crowds = _crowds(results, labels)
     shared = {term.label: name for name, terms in crowds.items() for term in terms}

@@ -13,7 +13,7 @@ from npreg.inference.coefficients import covariance_of, wald_test
 from npreg.limits import MAX_MATRIX_ENTRIES
 from npreg.linalg.matrices import dense
 from npreg.results.labelled import LabelledFit
-from npreg.results.requests import request
+from npreg.results.requests import Request, request
 from npreg.terms.query import VALUE, Query
 
 
@@ -57,12 +57,19 @@ class Algebra:
         )
 
     def design_matrix(self, newdata: Any) -> pd.DataFrame:
-        asked, design = request(self._fit, newdata), self._block.design
-        self._check_size(len(asked.index), "design")
+        asked, outcomes = request(self._fit, newdata), self._fit.outcomes("linear")
+        self._check_size(len(asked.index) * len(outcomes), "design")
+        tables = {k: self._design_matrix(asked, own.outcome or 0) for k, own in outcomes.items()}
+        return tables[None] if None in tables else pd.concat(tables, names=[self._fit.response])
+
+    def _design_matrix(self, asked: Request, predictor: int) -> pd.DataFrame:
         query, parts = Query(asked.query.columns, asked.query.count, from_zero=True), []
         for term in self._fit.frame.parametric.terms:
             rows: Any = term.rows(query, *VALUE)
-            parts.append(dense(rows.to_sparse(term.size) @ term.coding))
+            parts.append(
+                dense(rows.to_sparse(term.size) @ term.coding) * (term.predictor == predictor)
+            )
+        design = self._block.design.of(predictor)
         parts.append(design.rows(asked.query).to_sparse(design.width)[:, self._first :].toarray())
         return pd.DataFrame(asked.spread(np.hstack(parts)), asked.index, self.names)
 

@@ -10,6 +10,7 @@ import pandas as pd
 from npreg.inference.coefficients import Test
 from npreg.inference.comparison import combined, compare, without_robustness
 from npreg.results.labelled import LabelledFit
+from npreg.results.quantiles import QuantileResults
 from npreg.results.results import SmoothResults
 from npreg.rounding import rounding
 from npreg.terms.query import Query
@@ -42,6 +43,8 @@ def anova(*results: Any) -> pd.DataFrame:
     >>> print(npreg.anova(line, curve)["pvalue"].iloc[-1] < 1e-10)
     True
     """
+    if any(isinstance(result, QuantileResults) for result in results):
+        raise ValueError("anova() compares one quantile at a time, as in anova(a[0.9], b[0.9])")
     own = [result for result in results if isinstance(result, SmoothResults)]
     if len(results) < 2 or not own:
         raise ValueError("anova() takes two or more fits, as in anova(small.fit(), large.fit())")
@@ -121,7 +124,9 @@ def _check_nested(small: LabelledFit, large: LabelledFit) -> None:
     missing = [name for name in small.frame.sources if name not in large.frame.sources]
     labels = {term.label for term in large.frame.smooths}
     missing += [t.label for t in small.frame.smooths if t.groups and t.label not in labels]
-    if not missing and not large.frame.smooths:
+    if large.levels and not large.frame.smooths:
+        missing += [label for label in small.frame.term_keys if label not in large.frame.term_keys]
+    elif not missing and not large.frame.smooths:
         fitted, statistics = small.statistics.smoother.fitted, large.statistics
         gaps = statistics.smoother.predict(Query.at(statistics.rows.whole), fitted) - fitted
         missing = ["terms"] * bool(gaps.std() > rounding(np.ptp(fitted), np.abs(fitted).max()))
@@ -144,6 +149,7 @@ def _check_comparable(first: LabelledFit, second: LabelledFit) -> None:
         "responses or rows": (a.y, b.y),
         "weights": ([a.weights, a.unit_weights], [b.weights, b.unit_weights]),
         "offsets": (a.offset, b.offset),
+        "quantiles": [k.parameters.get("q", 0) for k in likelihoods],
         "families or links": [(k.name, k.link_name) for k in likelihoods],
     }
     for what, (left, right) in pairs.items():

@@ -45,7 +45,8 @@ def prediction(
 ) -> Prediction:
     """`weights` are those of new observations, if there is to be an interval for them."""
     query, linear = asked.query, is_linear(which)
-    weights = None if linear and fit.statistics.likelihood.family is not None else weights
+    if fit.levels or (linear and fit.statistics.likelihood.family is not None):
+        weights = None
     estimates = partial(functional, query=query, offset=offset, is_linear=linear)
     is_mean = query.term is None and query.is_value and not linear
     return with_bands(fit, asked, estimates, is_mean, weights, bias_corrected)
@@ -129,6 +130,16 @@ def _variances(model: LabelledFit, asked: Request) -> Array:
     there = Request(Query(own.columns, len(own.complete)), own.table.index, own)
     eta = there.spread(model.statistics.smoother.predict(there.query))
     return model.statistics.likelihood.mean(eta[asked.rows.complete])
+
+
+def working_residuals(fit: LabelledFit, label: str) -> Array:
+    """Of the linear predictor that a term is in."""
+    if not fit.levels or (block := fit.statistics.smoother.block) is None:
+        return fit.statistics.working_residuals
+    name, terms = request(fit, None, 0, label).query.term, fit.frame.parametric.terms
+    described: list[Any] = [*terms, *fit.frame.smooths]
+    own = block.of(next(term.predictor for term in described if term.label == name))
+    return own.working.response - own.fitted
 
 
 def bias_variance(

@@ -15,7 +15,7 @@ from npreg.results import answers
 from npreg.results.comparisons import labelled, pooled
 from npreg.results.labelled import LabelledFit
 from npreg.results.requests import request
-from npreg.results.scenarios import changed_keys, observed, offsets, own_key, scenarios, shifting
+from npreg.results.scenarios import changed_keys, is_factor, observed, offsets, scenarios, shifting
 from npreg.terms.validation import is_sequence, whole
 
 #: A grid has so many points for each degree of freedom, within these bounds.
@@ -30,17 +30,19 @@ _FEW_VALUES, _QUANTILES = 8, [0.1, 0.5, 0.9]
 _MOST_CURVES = 100
 
 
-def effect(
-    fit: LabelledFit,
+def effects(
+    fits: Mapping[Any, LabelledFit],
     x: Any,
     by: Any,
     at: Any,
     deriv: Any,
-    levels: Any,
-    which: str,
-    alpha: float,
-    simultaneous: bool,
-) -> pd.DataFrame:
+    levels: Any = None,
+    which: str = "mean",
+    alpha: float = 0.05,
+    simultaneous: bool = False,
+) -> dict[Any, pd.DataFrame]:
+    """At the same points for each of a fit's `outcomes`, or of several quantiles."""
+    fit = max(fits.values(), key=lambda own: own.statistics.smoother.edf)
     if not isinstance(at := {} if at is None else at, Mapping):
         raise ValueError("at= is a dict of values by column, such as {'age': 40}")
     if x == by or (
@@ -64,24 +66,19 @@ def effect(
     ]
     curves = [[own] for own in settings] if levels is None else [settings]
     budget = sum(map(len, settings))
-    tables = [
-        _curve(fit, sides, deriv, which, budget).summary_frame(alpha, simultaneous)
-        for sides in curves
-    ]
     names = [x] if by is None or levels is not None else [x, by]
     places = pd.concat([sides[0][names] for sides in curves], ignore_index=True)
     for name in names:
         if isinstance(dtype := observed(fit, name).dtype, pd.CategoricalDtype):
             places[name] = places[name].astype(dtype)
-    bands = pd.concat(tables, ignore_index=True).iloc[:, :4]
-    return pd.concat(
-        [places.rename(columns={name: f"Q({name!r})" for name in bands}), bands], axis=1
-    )
 
+    def table(own: LabelledFit) -> pd.DataFrame:
+        found = (_curve(own, sides, deriv, which, budget) for sides in curves)
+        tables = [prediction.summary_frame(alpha, simultaneous) for prediction in found]
+        bands = pd.concat(tables, ignore_index=True).iloc[:, :4]
+        return pd.concat([places.rename(columns={k: f"Q({k!r})" for k in bands}), bands], axis=1)
 
-def _is_factor(fit: LabelledFit, name: Any) -> bool:
-    key = own_key(fit, name)
-    return key is not None and fit.frame.recipe.codings[key].kind == "category"
+    return {label: table(own) for label, own in fits.items()}
 
 
 def _distinct(values: pd.Series) -> pd.Series:
@@ -92,7 +89,7 @@ def _by_values(fit: LabelledFit, by: Any, at: Mapping[Any, Any]) -> Any:
     values = observed(fit, by)
     if by in at:
         return at[by] if is_sequence(at[by]) else [at[by]]
-    if _is_factor(fit, by) or values.nunique() <= _FEW_VALUES:
+    if is_factor(fit, by) or values.nunique() <= _FEW_VALUES:
         return _distinct(values)
     return _distinct(values.quantile(_QUANTILES, interpolation="nearest"))
 
@@ -102,10 +99,10 @@ def _grid(fit: LabelledFit, x: Any, at: Mapping[Any, Any], by: Any, levels: list
     values = observed(fit, x)
     if x in at:
         return pd.Series(at[x]).array
-    if _is_factor(fit, x) or values.dtype.kind not in "iufMm":
+    if is_factor(fit, x) or values.dtype.kind not in "iufMm":
         return _distinct(values).array
     low, high = values.min(), values.max()
-    if by is not None and _is_factor(fit, by):
+    if by is not None and is_factor(fit, by):
         ends = values.groupby(observed(fit, by), observed=True).agg(["min", "max"]).reindex(levels)
         if ends["min"].max() < ends["max"].min():
             low, high = ends["min"].max(), ends["max"].min()

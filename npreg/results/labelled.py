@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
-from npreg.arrays import Array, Columns
+from npreg.arrays import Columns
 from npreg.caching import cached_property
 from npreg.fitting.selection.search import Trace
 from npreg.formula.frame import Frame
@@ -30,10 +30,29 @@ class LabelledFit:
     reference: float = 1.0  # the variance of that model that has weight 1
     source: Table | None = None  # the data, with the columns that the model leaves out
     ends: Ends | None = None  # of the series, if their order in time was asked for
+    outcome: int | None = None  # of a categorical fit, the one that questions are about
     _corrections: dict[int, Statistics] = field(default_factory=dict)
 
     #: What a fit that is saved without its rows keeps of them.
     KEPT = ("term_tests", "checks", "notes", "time_name", "intervals")
+
+    @property
+    def response(self) -> str:
+        return self.frame.recipe.response_name
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """Of an ordinal or multinomial response."""
+        recipe = self.frame.recipe
+        return recipe.codings[recipe.response].levels * self.statistics.problem.is_categorical
+
+    def outcomes(self, which: str) -> dict[Any, LabelledFit]:
+        """The fit as it is asked about each level, or each one's log odds against the first. If
+        there is only one thing to ask about, its label is None."""
+        labels: Any = self.levels
+        if which == "linear":
+            labels = labels[1:] if self.statistics.likelihood.key != "ordinal" else [None]
+        return {k: replace(self, outcome=j) for j, k in enumerate(labels)} or {None: self}
 
     @cached_property
     def coefficients(self) -> Coefficients:
@@ -99,7 +118,7 @@ class LabelledFit:
             self._corrections[parity] = without_leading_bias(self.statistics, parity)
         return self._corrections[parity]
 
-    def series(self, values: Array, name: str | None = None) -> pd.Series:
+    def series(self, values: Any, name: str | None = None) -> pd.Series:
         return pd.Series(values, index=self.frame.index, name=name, copy=True)
 
     def decoded(self, columns: Columns, keys: Any, index: Any = None) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,8 @@ class Margins:
     Attributes
     ----------
     margeff, margeff_se : pandas.Series
-        By a number's column, or by patsy's name for a level.
+        By a number's column, or by patsy's name for a level. The levels of a categorical
+        response, or several quantiles, come first in a MultiIndex.
 
     Examples
     --------
@@ -38,13 +39,16 @@ class Margins:
     ['dy/dx', 'Std. Err.', 't', 'Pr(>|t|)', 'Conf. Int. Low', 'Cont. Int. Hi.']
     """
 
-    def __init__(self, fit: LabelledFit, found: dict[str, Functional], notes: list[str]) -> None:
-        self._fit, self._found, self._notes = fit, found, notes
+    def __init__(
+        self, fit: LabelledFit, found: dict[Any, Functional], outer: str, notes: list[str]
+    ) -> None:
+        self._fit, self._found, self._outer, self._notes = fit, found, outer, notes
+        self._index = pd.Index(list(found))
         self.margeff = self._series([own.values[0] for own in found.values()])
         self.margeff_se = self._series([own.errors[0] for own in found.values()])
 
     def _series(self, values: list[Any]) -> pd.Series:
-        return pd.Series(values, list(self._found), float)
+        return pd.Series(values, self._index, float)
 
     def __repr__(self) -> str:
         return repr(self.summary_frame())
@@ -62,7 +66,7 @@ class Margins:
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The intervals, in columns 0 and 1."""
         ends = [np.ravel(own.band(alpha, False)) for own in self._found.values()]
-        return pd.DataFrame(ends, list(self._found), [0, 1])
+        return pd.DataFrame(ends, self._index, [0, 1])
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The table, under statsmodels' names."""
@@ -81,24 +85,37 @@ class Margins:
     def summary(self, alpha: float = 0.05) -> SmoothSummary:
         """The same, to print."""
         table, recipe = self.summary_frame(alpha), self._fit.frame.recipe
+        if table.index.nlevels > 1:
+            table.index = [f"{name}[{self._outer}={label}]" for label, name in table.index]
         header = estimate_header("dy/dx", table.columns[2], alpha)
         facts = [
             [
                 "Dep. Variable:",
-                recipe.display_name(recipe.response),
+                recipe.response_name,
                 "Covariance Type:",
                 self._fit.statistics.cov_type,
             ]
         ]
         notes = ["A level's effect is its difference from the first."] * any(
-            "[T." in k for k in self._found
+            "[T." in k for k in table.index
         )
         notes += self._notes
         block = Block(header, estimate_rows(table.itertuples(), "undefined"))
         return SmoothSummary("Average Marginal Effects", recipe.formula, facts, [block], notes)
 
 
-def margins(fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: Any) -> Margins:
+def margins(fits: Mapping[Any, LabelledFit], outer: str, *question: Any) -> Margins:
+    """Of each of a fit's `outcomes`, or of several quantiles."""
+    found: dict[Any, Functional] = {}
+    for label, fit in fits.items():
+        own, notes = _margins(fit, *question)
+        found |= {name if label is None else (label, name): one for name, one in own.items()}
+    return Margins(fit, found, outer, notes)
+
+
+def _margins(
+    fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: Any
+) -> tuple[dict[str, Functional], list[str]]:
     asked, frame = request(fit, newdata), fit.frame
     shifts, weights = asked.offset(frame, offset, exposure), row_weights(fit, asked)
     codings, one_row = frame.recipe.codings, pd.RangeIndex(1)
@@ -128,7 +145,7 @@ def margins(fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: A
         notes.append(
             "Local terms are corrected for bias, so these differ from averaged predictions."
         )
-    return Margins(fit, found, notes)
+    return found, notes
 
 
 def _slopes(fit: LabelledFit, asked: Request, shifts: Any) -> Iterator[tuple[str, list[Side]]]:

@@ -100,7 +100,7 @@ class Prediction:
     def _observation_variance(self, weights: Array) -> Array:
         scale = self._estimates.statistics.predictive_scale
         with np.errstate(all="ignore"):
-            return scale * self._likelihood.variance(self._mean) / weights + self._errors**2
+            return self._likelihood.variance_at(self._mean, scale, weights) + self._errors**2
 
     def conf_int(
         self, alpha: float = 0.05, obs: bool = False, simultaneous: bool = False

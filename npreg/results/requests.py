@@ -42,6 +42,10 @@ class Request(NamedTuple):
         everywhere[self.rows.complete] = values
         return everywhere
 
+    def about(self, fit: LabelledFit) -> Request:
+        """The same points, for one of a fit's `outcomes`."""
+        return self._replace(query=replace(self.query, outcome=fit.outcome))
+
     def per_row(self, given: Any, what: str) -> Array:
         """Weights, an offset or an exposure for the complete rows."""
         table = Table(pd.DataFrame(index=self.index)) if self.rows is None else self.rows.table
@@ -104,7 +108,10 @@ def _find_term(frame: Frame, label: str) -> tuple[str, int | None]:
 def _excluded(fit: LabelledFit, exclude: Any) -> frozenset[str]:
     if exclude is None:
         return frozenset()
-    found = {label: _find_term(fit.frame, label) for label in np.atleast_1d(exclude).tolist()}
+    copies = [(k.rpartition(f"[{fit.response}=")[0], k) for k in fit.frame.term_keys]
+    given = np.atleast_1d(exclude).tolist()
+    labels = chain(*([k for name, k in copies if name == label] or [label] for label in given))
+    found = {label: _find_term(fit.frame, label) for label in labels}
     for label, (term, level) in found.items():
         if level is not None:
             raise ValueError(f"exclude= leaves out whole terms: write {term!r}, not {label!r}")
@@ -154,6 +161,7 @@ def request(
         level=level,
         from_zero=not centred and any(t.label in {term, *excluded} for t in frame.parametric.terms),
         excluded=excluded,
+        outcome=fit.outcome,
     )
     if rows is not None:
         query = replace(query, newcomers=_newcomers(fit, query, rows))
@@ -164,6 +172,7 @@ def request(
         _check_degree(held[smooth.label], derivatives)
     if rows is None:
         return Request(query, frame.index, None)
+    smooths = [s for s in smooths if term or not s.predictor]  # a copy has the same range
     warn(ExtrapolationWarning, [m for s in smooths for m in _outside(fit, s, rows)])
     return Request(query, rows.table.index, rows, through)
 

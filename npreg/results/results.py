@@ -14,8 +14,8 @@ from npreg.caching import cached_property
 from npreg.inference.checks import Check
 from npreg.inference.residuals import observations, quantile_residuals
 from npreg.inference.variances import standard_deviation
-from npreg.results import algebra, answers, comparisons, forecasting
-from npreg.results.effects import effect
+from npreg.results import algebra, answers, categories, comparisons, forecasting, several
+from npreg.results.effects import effects
 from npreg.results.fitted_terms import FittedLocal, fitted_terms
 from npreg.results.influence import Influence
 from npreg.results.labelled import LabelledFit
@@ -66,6 +66,18 @@ class SmoothResults:
         """The engine's record of the fit, for npreg's own functions. It may change."""
         return self._fit
 
+    def _plain(self, what: str) -> LabelledFit:
+        if self._fit.levels:
+            raise ValueError(
+                f"{what} is for a response of numbers, and {self._fit.response} has levels; see "
+                "resid, resid_quantile and leverage"
+            )
+        return self._fit
+
+    def _predictions(self, which: str, answer: Callable[[LabelledFit], Prediction]) -> Any:
+        parts = {label: answer(own) for label, own in self._fit.outcomes(which).items()}
+        return several.predictions(parts, self._fit.response)
+
     # The model and its data
 
     @property
@@ -75,12 +87,16 @@ class SmoothResults:
 
     @property
     def family(self) -> Any:
-        """The statsmodels family, with any estimated parameter; None for a plain Gaussian fit."""
+        """The statsmodels family, with any estimated parameter; None for a plain Gaussian fit.
+        Of a family that statsmodels lacks, only its `name` and `link`."""
         return self._problem.likelihood.family
 
     @property
     def family_params(self) -> pd.Series:
-        """The family's own parameters: the negative binomial's `alpha`, or the Tweedie `power`."""
+        """The family's own parameters: `alpha`, `power`, `phi`, `df` and `sigma`, `q`, or the
+        ordinal thresholds, which are also in `params`."""
+        if self._problem.likelihood.key == "ordinal":
+            return self.params.iloc[: len(self._fit.levels) - 1].rename("family_params")
         parameters = {} if self.family is None else self._problem.likelihood.parameters
         return pd.Series(parameters, dtype=float, name="family_params")
 
@@ -102,8 +118,10 @@ class SmoothResults:
     @property
     def endog(self) -> pd.Series:
         """The response on the rows used."""
-        recipe = self._frame.recipe
-        return self._fit.series(self._problem.rows.whole.y, recipe.display_name(recipe.response))
+        y, fit = self._problem.rows.whole.y, self._fit
+        return fit.series(
+            pd.Categorical.from_codes(y.astype(int), fit.levels) if fit.levels else y, fit.response
+        )
 
     @property
     def predictors(self) -> pd.DataFrame:
@@ -133,17 +151,21 @@ class SmoothResults:
     # Values by row
 
     @cached_property
-    def fittedvalues(self) -> pd.Series:
-        """Sy; for other families, the fitted mean."""
+    def fittedvalues(self) -> Any:
+        """Sy; for other families, the fitted mean, or a DataFrame of each level's probability."""
+        if self._fit.levels:
+            return categories.by_level(self._fit, self._statistics.mean, self._frame.index)
         return pd.Series(self._statistics.fresh_mean(), self._frame.index, copy=False)
 
     @cached_property
-    def resid(self) -> pd.Series:
-        """The response less the fitted values."""
+    def resid(self) -> Any:
+        """The response less the fitted values; for levels, their indicators less those."""
+        if self._fit.levels:
+            return categories.by_level(self._fit, self._statistics.errors, self._frame.index)
         return self._fit.series(self._statistics.errors)
 
     @property
-    def resid_response(self) -> pd.Series:
+    def resid_response(self) -> Any:
         """`resid`, under the name that statsmodels' GLM has for it."""
         return self.resid
 
@@ -166,12 +188,12 @@ class SmoothResults:
     @property
     def resid_working(self) -> pd.Series:
         """Residuals on the scale of the linear predictor."""
-        return self._fit.series(self._statistics.working_residuals)
+        return self._fit.series(self._plain("resid_working").statistics.working_residuals)
 
     @cached_property
     def resid_loo(self) -> pd.Series:
         """Leave-one-out residuals, at the same smoothing; NaN where no other row is in reach."""
-        return self._fit.series(self._statistics.left_out)
+        return self._fit.series(self._plain("resid_loo").statistics.left_out)
 
     @property
     def leverage(self) -> pd.Series:
@@ -182,7 +204,9 @@ class SmoothResults:
     def robustness_weights(self) -> pd.Series:
         """The bisquare weights of the last robust re-fit; all 1 without ``robust=``."""
         weights = self._statistics.robustness
-        return self._fit.series(np.ones_like(self._statistics.mean) if weights is None else weights)
+        return self._fit.series(
+            np.ones(len(self._problem.rows.whole.y)) if weights is None else weights
+        )
 
     # Statistics of the fit
 
@@ -282,7 +306,7 @@ class SmoothResults:
     @property
     def cv(self) -> float:
         """The weighted mean of `resid_loo` squared. The mean predicts a row that has none."""
-        return self._statistics.cv
+        return self._plain("cv").statistics.cv
 
     @property
     def converged(self) -> bool:
@@ -544,8 +568,11 @@ class SmoothResults:
         exposure: Any = None,
         which: str = "mean",
         exclude: Any = None,
-    ) -> pd.Series:
+    ) -> Any:
         """The fit, or a derivative of it, on the scale of the response.
+
+        It is a Series; or for an ordinal or multinomial response, a DataFrame with the probability
+        of each level.
 
         Parameters
         ----------
@@ -573,7 +600,11 @@ class SmoothResults:
         """
         asked = request(self._fit, newdata, deriv, exclude=exclude)
         offset = asked.offset(self._frame, offset, exposure)
-        return answers.prediction(self._fit, asked, offset, which=which).predicted_mean
+        if self._fit.levels and which == "mean" and asked.query.is_value:
+            return categories.chances(self._fit, asked, offset)
+        return self._predictions(
+            which, lambda own: answers.prediction(own, asked.about(own), offset, which=which)
+        ).predicted_mean
 
     def get_prediction(
         self,
@@ -587,8 +618,8 @@ class SmoothResults:
         which: str = "mean",
         exclude: Any = None,
         average: bool = False,
-    ) -> Prediction:
-        """Predictions with standard errors and bands.
+    ) -> Any:
+        """A `Prediction`, with standard errors and bands; for levels, `Predictions`.
 
         Parameters
         ----------
@@ -615,9 +646,14 @@ class SmoothResults:
         fit, asked = self._fit, request(self._fit, newdata, deriv, exclude=exclude)
         new_weights = answers.new_weights(fit, asked, weights) if asked.query.is_value else None
         offset = asked.offset(self._frame, offset, exposure)
-        if flag("average", average):
-            return comparisons.average(fit, asked, offset, which, bias_corrected)
-        return answers.prediction(fit, asked, offset, new_weights, bias_corrected, which)
+
+        def answer(own: LabelledFit) -> Prediction:
+            there = asked.about(own)
+            if flag("average", average):
+                return comparisons.average(own, there, offset, which, bias_corrected)
+            return answers.prediction(own, there, offset, new_weights, bias_corrected, which)
+
+        return self._predictions(which, answer)
 
     def contrast(
         self,
@@ -630,8 +666,8 @@ class SmoothResults:
         exclude: Any = None,
         offset: Any = None,
         exposure: Any = None,
-    ) -> Prediction:
-        """The fit at `newdata` less the fit at `reference`, row by row, with bands.
+    ) -> Any:
+        """The fit at `newdata` less the fit at `reference`, row by row, as a `Prediction`.
 
         Parameters
         ----------
@@ -650,7 +686,8 @@ class SmoothResults:
         ([18.4], [2.5])
         """
         options = which, average, deriv, exclude, offset, exposure
-        return comparisons.contrast(self._fit, (newdata, reference), *options)
+        sides = newdata, reference
+        return self._predictions(which, lambda own: comparisons.contrast(own, sides, *options))
 
     def get_margeff(
         self, newdata: Any = None, *, which: str = "mean", offset: Any = None, exposure: Any = None
@@ -672,7 +709,9 @@ class SmoothResults:
         >>> list(fit.get_margeff().margeff.index)
         ['Wind', 'Temp']
         """
-        return margins(self._fit, newdata, which, offset, exposure)
+        return margins(
+            self._fit.outcomes(which), self._fit.response, newdata, which, offset, exposure
+        )
 
     def get_effect(
         self,
@@ -708,7 +747,8 @@ class SmoothResults:
         Returns
         -------
         pandas.DataFrame
-            `x`, any `by`, and then `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`.
+            `x`, any `by`, the level of a categorical response, and then `mean`, `mean_se`,
+            `mean_ci_lower` and `mean_ci_upper`.
 
         Examples
         --------
@@ -717,7 +757,8 @@ class SmoothResults:
         >>> list(fit.get_effect("Wind", by="Temp"))
         ['Wind', 'Temp', 'mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
         """
-        return effect(self._fit, x, by, at, deriv, levels, which, alpha, simultaneous)
+        question = x, by, at, deriv, levels, which, alpha, simultaneous
+        return several.stacked(effects(self._fit.outcomes(which), *question), self._fit.response)
 
     def sample(
         self,
@@ -730,6 +771,8 @@ class SmoothResults:
         exposure: Any = None,
     ) -> pd.DataFrame:
         """Draws of the mean from its posterior: a row for each point, and a column for each draw.
+
+        The levels of a categorical response come first in a MultiIndex.
 
         Parameters
         ----------
@@ -750,6 +793,8 @@ class SmoothResults:
         """
         asked, random = request(self._fit, newdata, exclude=exclude), np.random.default_rng(rng)
         offset = asked.offset(self._frame, offset, exposure)
+        if self._fit.levels:
+            return categories.sample(self._fit, asked, offset, size, random)
         draws = answers.sample(self._fit, asked, offset, size, random)
         return pd.DataFrame(asked.spread(draws), asked.index)
 
@@ -777,6 +822,8 @@ class SmoothResults:
         """
         asked, random = request(self._fit, newdata, exclude=exclude), np.random.default_rng(rng)
         offset = asked.offset(self._frame, offset, exposure)
+        if self._fit.levels:
+            return categories.simulate(self._fit, asked, offset, size, random)
         draws = answers.simulate(self._fit, asked, offset, weights, size, random)
         return pd.DataFrame(asked.spread(draws), asked.index)
 
@@ -788,7 +835,7 @@ class SmoothResults:
         weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
-    ) -> Prediction:
+    ) -> Any:
         """Predictions for the next steps of a series on an even grid of numbers or dates.
 
         Under ``ar1=`` the last residual is carried forward, fading by `rho` a step, and the
@@ -818,7 +865,8 @@ class SmoothResults:
         >>> fit.forecast(2, {"Wind": [10, 12]}).predicted_mean.index.tolist()
         [153, 154]
         """
-        return forecasting.forecast(self._fit, steps, newdata, weights, offset, exposure)
+        question = steps, newdata, weights, offset, exposure
+        return self._predictions("mean", lambda own: forecasting.forecast(own, *question))
 
     def partial_values(
         self,
@@ -890,10 +938,12 @@ class SmoothResults:
         >>> len(fit.partial_residuals("s(Wind)"))
         116
         """
-        return self.predict_term(label, centred=centred) + self._statistics.working_residuals
+        return self.predict_term(label, centred=centred) + answers.working_residuals(
+            self._fit, label
+        )
 
     def pse(self, newdata: Any, *, offset: Any = None, exposure: Any = None) -> float:
-        """The mean squared error of prediction on a validation sample.
+        """The mean squared error of prediction on a validation sample; for levels, Brier's score.
 
         Parameters
         ----------
@@ -911,8 +961,10 @@ class SmoothResults:
         """
         rows = self._frame.complete_rows(newdata)
         predicted = self.predict(rows.table, offset=offset, exposure=exposure).to_numpy()
-        errors = rows.columns[self._frame.recipe.response] - predicted[rows.complete]
-        return float(np.mean(errors**2))
+        y = rows.columns[self._frame.recipe.response]
+        return float(
+            (self._problem.likelihood.errors(y, predicted[rows.complete].T) ** 2).sum() / len(y)
+        )
 
     def bias_variance(self, m: Callable[..., Any], sigma: Any, newdata: Any = None) -> pd.DataFrame:
         """The exact bias and variance of this smoother, at its smoothing, if the truth is `m`.
@@ -960,7 +1012,7 @@ class SmoothResults:
         >>> fit.smoother_matrix().shape
         (133, 133)
         """
-        return answers.smoother_matrix(self._fit, newdata)
+        return answers.smoother_matrix(self._plain("smoother_matrix"), newdata)
 
     def smoother_operator(self) -> Any:
         """S as a ``scipy.sparse.linalg.LinearOperator``, for any number of rows.
@@ -973,7 +1025,7 @@ class SmoothResults:
         >>> np.allclose(fit.smoother_operator() @ fit.endog.to_numpy(), fit.fittedvalues)
         True
         """
-        return answers.smoother_operator(self._statistics)
+        return answers.smoother_operator(self._plain("smoother_operator").statistics)
 
     # Checks, the summary and plots
 
@@ -1004,7 +1056,9 @@ class SmoothResults:
         >>> list(fit.get_influence())
         ['cooks_d', 'standard_resid', 'hat_diag', 'dffits_internal', 'student_resid', 'dffits']
         """
-        table = Influence(self._fit.coefficients.influence(), index=self._frame.index)
+        table = Influence(
+            self._plain("get_influence").coefficients.influence(), index=self._frame.index
+        )
         table.edf, table.df_resid = self.edf, self.df_resid
         return table
 
@@ -1044,6 +1098,8 @@ class SmoothResults:
         ax: Any = None,
     ) -> Any:
         """Draw the fit: a lone term over the data, or a panel a term, scaled to its band.
+
+        A categorical response of one predictor has the probability of each level drawn.
 
         Parameters
         ----------

@@ -48,6 +48,22 @@ def observed(fit: LabelledFit, name: Any) -> pd.Series:
     return fit.source[name].iloc[rows].reset_index(drop=True)
 
 
+def drawn_columns(fit: LabelledFit, more: list[Any]) -> pd.DataFrame:
+    """The columns that the predictors are made of, or else the predictors themselves, with factors
+    as categories. Of the groups of random effects, only those among these `more`."""
+    recipe, names = fit.frame.recipe, list[Any]()
+    for key in (key for key in fit.frame.predictor_keys if not recipe.codings[key].is_open):
+        is_known = fit.source is not None or recipe.expressions[key].is_column
+        names += recipe.expressions[key].columns if is_known else [key]
+    table = pd.DataFrame({name: observed(fit, name) for name in [*names, *more]})
+    return table.astype({name: "category" for name in table if is_factor(fit, name)})
+
+
+def is_factor(fit: LabelledFit, name: Any) -> bool:
+    key = own_key(fit, name)
+    return key is not None and fit.frame.recipe.codings[key].kind == "category"
+
+
 def level_shares(fit: LabelledFit) -> dict[Any, pd.Series]:
     """For each column that is a fixed factor, the share of the rows at each level."""
     codings, keys = (

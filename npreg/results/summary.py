@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -23,18 +23,12 @@ _CRITERIA = {"reml": "REML", "gcv": "GCV", "cv": "CV", "aicc": "AICc", "validati
 #: A term with more coefficients or curves than this gets one row, to keep the summary to a screen.
 _MOST_ROWS = 20
 
+#: A quantile gets a note with fewer rows beyond it than this for each degree of freedom.
+_ROWS_BEYOND = 2
+
 
 def summarise(results: SmoothResults, alpha: float) -> SmoothSummary:
-    fit = results.labelled_fit
-    blocks, problem = (
-        [
-            _coefficients(results, alpha),
-            _factors(results),
-            _smooths(results),
-            _randoms(results, alpha),
-        ],
-        fit.statistics.problem,
-    )
+    problem = results.labelled_fit.statistics.problem
     kind = "Additive Model" if problem.smooths else "Parametric Model"
     if problem.randoms:
         kind = (
@@ -42,11 +36,44 @@ def summarise(results: SmoothResults, alpha: float) -> SmoothSummary:
         )
     if problem.is_lone:
         kind = "Local Regression" if problem.locals else "Penalised Spline"
+    parts = _facts(results), _blocks(results, alpha), _notes(results)
+    return SmoothSummary(f"{kind} Results", results.formula, *parts)
+
+
+def summarise_quantiles(fits: Mapping[float, SmoothResults], alpha: float) -> SmoothSummary:
+    first, notes = next(iter(fits.values())), dict[str, list[str]]()
+    facts = [
+        ["Dep. Variable:", first.labelled_fit.response, "No. Observations:", _rows(first)],
+        ["Smoothing:", _how_chosen(first), "Covariance Type:", first.cov_type],
+    ]
+    rows, blocks = [], []
+    for q, own in fits.items():
+        shares = own.labelled_fit.statistics.share_below, own.rsquared
+        rows.append([f"{q:g}", f"{own.edf:.2f}", *(f"{share:.3f}" for share in shares)])
+        for (title, *header), lines in _blocks(own, alpha):
+            blocks.append(
+                Block([f"q = {q:g}" + f": {title.lower()}" * bool(title), *header], lines)
+            )
+        for note in _notes(own):
+            notes.setdefault(note, []).append(f"{q:g}")
+    told = [f"q = {', '.join(qs)}: " * (len(qs) < len(fits)) + note for note, qs in notes.items()]
+    overview = Block(["Quantile", "edf", "rows below", "loss explained"], rows)
+    return SmoothSummary("Quantile Curves", first.formula, facts, [overview, *blocks], told)
+
+
+def _blocks(results: SmoothResults, alpha: float) -> list[Block]:
+    fixed = _coefficients(results, alpha), _factors(results), _smooths(results)
+    return [block for block in (*fixed, _randoms(results, alpha)) if block.rows]
+
+
+def _notes(results: SmoothResults) -> list[str]:
+    fit = results.labelled_fit
     notes = [m for messages in fit_messages(fit.frame, fit.statistics).values() for m in messages]
-    notes += _remarks(results) + fit.notes
-    return SmoothSummary(
-        f"{kind} Results", results.formula, _facts(results), [b for b in blocks if b.rows], notes
-    )
+    return notes + _remarks(results) + fit.notes
+
+
+def _rows(results: SmoothResults) -> str:
+    return f"{results.nobs} of {results.labelled_fit.frame.rows_given} rows"
 
 
 def _number(value: float, digits: int = 5) -> str:
@@ -67,15 +94,19 @@ def _facts(results: SmoothResults) -> list[list[str]]:
     fit, family = results.labelled_fit, results.family
     frame, recipe, likelihood = fit.frame, fit.frame.recipe, fit.statistics.likelihood
     left = [
-        ("Dep. Variable:", recipe.display_name(recipe.response)),
+        ("Dep. Variable:", recipe.response_name),
         ("Family:", f"{likelihood.name} ({likelihood.link_name})"),
     ]
     if frame.modelled_level is not None and likelihood.key == "binomial":
         left.append(("Level modelled:", str(frame.modelled_level)))
     how = "estimated" if fit.statistics.fit.written.likelihood.estimates else "given"
-    left += [(f"{k.title()} ({how}):", _number(v, 4)) for k, v in results.family_params.items()]
+    if likelihood.key == "multinomial":
+        left.append(("Reference level:", str(fit.levels[0])))
+    for name, value in likelihood.parameters.items() if family else ():
+        title = {"q": "Quantile", "df": "Df of t"}.get(name, name.title())
+        left.append((f"{title} ({how}):", _number(value, 4)))
     left += [
-        ("No. Observations:", f"{results.nobs} of {frame.rows_given} rows"),
+        ("No. Observations:", _rows(results)),
         ("Effective df:", f"{results.edf:.2f}"),
         ("Df Residuals:", f"{results.df_resid:.2f}"),
         ("Smoothing:", _how_chosen(results)),
@@ -93,6 +124,9 @@ def _facts(results: SmoothResults) -> list[list[str]]:
         ("BIC:", _number(results.bic)),
         ("GCV:", _number(results.gcv)),
     ]
+    if likelihood.key == "quantile":  # it has no likelihood
+        below = fit.statistics.share_below
+        right = [("Loss explained:", f"{results.rsquared:.3f}"), ("Rows below:", f"{below:.3f}")]
     for title, values, column in [
         ("Offset:", frame.offset, recipe.offset_column),
         ("Exposure:", frame.log_exposure, recipe.exposure_column),
@@ -293,6 +327,12 @@ def _remarks(results: SmoothResults) -> list[str]:
                 f"{term.options.by} lies far from 0, so {term.label} multiplies its distance from "
                 f"its mean, {term.by_origin:.10g}, and the other terms hold at that mean."
             )
+    if (q := fit.statistics.likelihood.parameters.get("q")) is not None:
+        beyond = min(q, 1 - q) * fit.statistics.observations
+        remarks += [
+            f"Only about {beyond:.0f} rows lie beyond this quantile, which is few for its "
+            f"{results.edf:.1f} degrees of freedom, so its bands may be too narrow."
+        ] * (beyond < _ROWS_BEYOND * results.edf)
     if getattr(fit.statistics.likelihood, "is_forced_quasi", False):
         remarks.append(
             "The response times its weight is not a count, so the scale is estimated, and there "

@@ -29,6 +29,7 @@ from npreg.formula.coding import Coding
 from npreg.formula.expression import Expression
 from npreg.formula.frame import Frame
 from npreg.formula.recipe import Recipe
+from npreg.likelihoods.glm import Family
 from npreg.likelihoods.likelihood import Likelihood
 from npreg.likelihoods.registry import BY_KEY
 from npreg.linalg.banded import banded_posterior
@@ -56,8 +57,8 @@ class StoredSolution:
 
 _FIELDS = {
     Coding: "kind levels origin zone is_calendar is_ordered is_open",
-    ParametricTerm: "label names factors level_counts numerics coding centres",
-    Smooth: "label levels written has_reference main_effects by_origin",
+    ParametricTerm: "label names factors level_counts numerics coding centres predictor",
+    Smooth: "label levels written has_reference main_effects by_origin predictor",
     SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
     RandomOptions: "predictors K degree p knots period lam df select log_lam by "
     "groups counts cells",
@@ -95,6 +96,7 @@ def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dic
         "codings": {key: _record(value) for key, value in recipe.codings.items()},
         "parametric": list(map(_record, frame.parametric.terms)),
         "uncentre": frame.parametric.uncentre,
+        "predictors": frame.parametric.predictors,
         "smooths": list(map(_smooth, fit.written.smooths)),
         "held_smooths": list(map(_smooth, held.smooths)),
         "likelihoods": [_likelihood(problem.likelihood) for problem in (fit.written, held)],
@@ -135,7 +137,8 @@ def from_plain(
     codings = {key: Coding(**value) for key, value in plain["codings"].items()}
     recipe = Recipe(expressions=expressions, codings=codings, **plain["recipe"])
     terms = tuple(ParametricTerm(**term) for term in plain["parametric"])
-    parametric, smooths = ParametricPart(terms, plain["uncentre"]), _read_smooths(plain["smooths"])
+    parametric = ParametricPart(terms, plain["uncentre"], plain.get("predictors", 0))
+    smooths = _read_smooths(plain["smooths"])
     frame = Frame(recipe=recipe, parametric=parametric, smooths=smooths, **plain["frame"])
     rows: RowSource
     if "survey" in plain:
@@ -225,7 +228,9 @@ def _likelihood(likelihood: Likelihood) -> dict[str, Any]:
     )
     name, link = type(family).__name__, type(getattr(family, "link", None))
     is_known = all(kind.__module__.startswith("statsmodels.") for kind in (type(family), link))
-    if is_known and link.__name__ != "CDFLink":
+    if isinstance(family, Family):
+        record["family"] = {"own": family.name, "link": link.__name__}
+    elif is_known and link.__name__ != "CDFLink":
         link_options = _LINK_PARAMETERS.get(link.__name__, "").split()
         record["family"] = {
             "name": name,
@@ -250,5 +255,7 @@ def read_family(plain: Any) -> Any:
         return plain
     from statsmodels.genmod import families
 
-    link = getattr(families.links, plain["link"])(**plain["link_options"])
+    link = getattr(families.links, plain["link"])(**plain.get("link_options", {}))
+    if "own" in plain:
+        return Family(plain["own"], link)
     return getattr(families, plain["name"])(link=link, check_link=False, **plain["options"])

@@ -120,6 +120,7 @@ class Smooth(Generic[Options]):
     #: The sets of a tensor product's margins whose effects are other terms'.
     main_effects: tuple[tuple[int, ...], ...] = ()
     by_origin: float = 0.0  # from which a numeric by= is measured
+    predictor: int = 0  # the linear predictor that it is in
 
     def __post_init__(self) -> None:
         options = self.options

@@ -35,6 +35,7 @@ class ParametricTerm:
     numerics: tuple[str, ...]
     coding: Any  # sparse, in a model with a factor of many levels
     centres: tuple[Array, ...]  # for each of the numerics, one for each of its columns
+    predictor: int = 0  # the linear predictor that it is in
 
     @property
     def size(self) -> int:
@@ -113,6 +114,7 @@ class ParametricPart:
 
     terms: tuple[ParametricTerm, ...]
     uncentre: Any
+    predictors: int = 0  # how many linear predictors share the design, if the response has levels
 
     @cached_property
     def names(self) -> list[str]:
@@ -143,6 +145,13 @@ class ParametricPart:
         if isinstance(shares, np.ndarray):
             shares *= np.abs(shares) > _NO_SHARE * np.abs(shares).max(axis=0)
         return Rows.of(shares)
+
+    def constant(self) -> ParametricPart:
+        """The terms of the null model."""
+        if not self.predictors:
+            return self.intercept()
+        terms = tuple(term for term in self.terms if not term.keys)
+        return ParametricPart(terms, np.eye(len(terms)), self.predictors)
 
     @classmethod
     def intercept(cls) -> ParametricPart:

@@ -36,6 +36,10 @@ class Query:
     excluded: frozenset[str] = frozenset()  # the terms that are left out of the whole
     #: By random term with levels that the fit has not seen: a number that tells those apart.
     newcomers: Columns = field(default_factory=dict)
+    #: Of a categorical fit: the level or linear predictor that is asked about. The inference turns
+    #: that into `loads`: for each of the `derivatives`, the share of each predictor at each point.
+    outcome: int | None = None
+    loads: tuple[Array, ...] = ()
 
     @classmethod
     def at(cls, chunk: Chunk) -> Query:
@@ -65,6 +69,7 @@ class Query:
             derivatives=tuple(derivatives),
             is_training=False,
             newcomers=newcomers,
+            loads=tuple(map(np.hstack, zip(*(query.loads for query in queries)))),
         )
 
     @property
@@ -75,7 +80,8 @@ class Query:
     @property
     def is_fit(self) -> bool:
         """Whether the answer is the fitted values."""
-        return self.is_training and self.is_value and self.term is None and not self.excluded
+        is_whole = self.term is None and not (self.excluded or self.loads or self.from_zero)
+        return self.is_training and self.is_value and is_whole
 
     def concerns(self, label: str) -> bool:
         return self.term in (None, label) and label not in self.excluded
@@ -93,6 +99,7 @@ class Query:
             ),
             is_training=False,
             newcomers={label: own[rows] for label, own in self.newcomers.items()},
+            loads=tuple(own[:, rows] for own in self.loads),
         )
 
     def points(self, keys: tuple[str, ...]) -> Array:

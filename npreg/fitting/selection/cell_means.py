@@ -50,6 +50,7 @@ def cell_means(
         # The means of so many AR(1) errors are nearly independent.
         count = min(count, 1 + int(problem.rows.survey.rows * (1 - rho) / (1 + 3 * rho)))
     cells, centre = Cells(term, problem.rows, [values], count), problem.centre
+    block = block and block.of(term.predictor)
     length = term.options.period[0] or values[-1] - values[0]
 
     def lines(chunk: Chunk) -> list[Array]:

@@ -64,6 +64,7 @@ class Criterion:
         name = next(iter(stated), "reml") if problem.validation is None else "validation"
         likelihood, rows = problem.likelihood, problem.rows.survey.observations
         is_fixed = likelihood.family is not None and not len(likelihood.theta)
+        is_fixed &= likelihood.is_exponential
         estimated = [term.label for term in problem.randoms if term.options.is_selected]
         if estimated and name != "reml":
             other = "validation=" if problem.validation else f"select={name!r} in {stated[name]}"

@@ -1,0 +1,88 @@
+"""A first fit that outliers cannot pull, for likelihoods that must start near their optimum.
+
+It is made of Gaussian fits, so that a tall peak of neighbouring rows is found as signal: the first
+to a response whose tails are drawn in, and the rest to Huber's (1981) pseudo-observations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from npreg.arrays import Array
+from npreg.data.chunk import Chunk
+from npreg.data.ranks import Sample
+from npreg.fitting.pirls import Predictors
+from npreg.fitting.problem import Location, Problem
+from npreg.likelihoods.gaussian import Gaussian
+from npreg.likelihoods.likelihood import Likelihood
+from npreg.terms.query import Query
+
+if TYPE_CHECKING:
+    from npreg.fitting.estimate import Fit
+
+#: Values are taken as they are up to this many robust sds, which normal ones hardly ever pass.
+_REACH = 4.0
+
+#: The fits go on while the residuals' spread falls by this factor.
+_QUIETER, _MOST_ROUNDS = 1.25, 8
+
+#: Under a link that needs positive means, they start from at least this share of that of y.
+_LEAST_MEAN = 0.01
+
+
+def standardised(whole: Chunk, location: Array) -> Sample:
+    return Sample((whole.y - location) * np.sqrt(whole.unit_weights), whole.counts)
+
+
+def resistant_location(
+    problem: Problem, fit: Callable[[Problem], Fit], first: Array | None = None
+) -> Location:
+    """`first` is a location to go on from, at each row."""
+    whole, is_additive = problem.rows.whole, problem.likelihood.link_name == "identity"
+    plain = replace(problem, likelihood=Gaussian(), dependence=None, noise_scales={}, location=None)
+
+    def shift(chunk: Chunk) -> Array | float:
+        return chunk.offset if is_additive and chunk.offset is not None else 0.0
+
+    def fitted(y: Array) -> Fit:
+        return fit(replace(plain, rows=problem.rows.replaced(y=y, offset=None)))
+
+    if first is None:
+        y = Sample(whole.y - shift(whole), whole.counts)
+        unit = _REACH * y.spread or 1.0
+        drawn_in = fitted(np.arcsinh((y.values - y.median) / unit)).smoother.fitted
+        first = shift(whole) + y.median + unit * np.sinh(drawn_in)
+    residuals, sds = standardised(whole, first), whole.unit_weights**-0.5
+    for _ in range(_MOST_ROUNDS):
+        spread, centre = residuals.spread, residuals.median
+        clipped = residuals.values.clip(centre - _REACH * spread, centre + _REACH * spread)
+        found = fitted(first + sds * clipped - shift(whole))
+        first = found.smoother.fitted + shift(whole)
+        residuals = standardised(whole, first)
+        if not _QUIETER * residuals.spread < spread:
+            break
+
+    def at(chunk: Chunk) -> Array:
+        if chunk.columns is whole.columns:
+            return first
+        return found.smoother.predict(Query(chunk.columns, len(chunk.y))) + shift(chunk)
+
+    return Location(at, found.held.smooths, found.smoother.edf, residuals.mean(first))
+
+
+def started(problem: Problem, location: Location) -> tuple[Likelihood, Predictors]:
+    whole = problem.rows.whole
+    residuals = standardised(whole, location.at(whole))
+    likelihood, shift = problem.likelihood.started(residuals, location.edf)
+
+    def start(chunk: Chunk) -> list[Array]:
+        means = location.at(chunk) + shift / np.sqrt(chunk.unit_weights)
+        if likelihood.link_name != "identity":
+            means = np.maximum(means, _LEAST_MEAN * abs(problem.rows.survey.mean))
+        return [likelihood.link(means)]
+
+    return likelihood, start
