@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
+import numpy as np
+import pandas as pd
 import pytest
 from samples import assert_close, fit, sample
 from sklearn.model_selection import GridSearchCV
@@ -19,13 +21,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import npreg
 from npreg import parallel
-from npreg.sklearn import SmoothRegressor
+from npreg.sklearn import SmoothClassifier, SmoothRegressor
 
 ignore_our_warnings = pytest.mark.filterwarnings("ignore::npreg.NpregWarning")
 
 
 @ignore_our_warnings
-@parametrize_with_checks([SmoothRegressor(), SmoothRegressor("s(x0)")])
+@parametrize_with_checks(
+    [SmoothRegressor(), SmoothRegressor("s(x0)"), SmoothClassifier(), SmoothClassifier("s(x0)")]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -184,3 +188,23 @@ def test_public_names_are_documented():
 def test_data_sets_state_their_columns_source_and_terms(name):
     text = npreg.datasets.describe(name)
     assert all(word in text for word in [*npreg.datasets.load(name), "Source:", "Terms:"])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_classifier_is_the_logistic_model(classes):
+    from sklearn.linear_model import LogisticRegression
+
+    data = sample(300)
+    X, y = data[["x", "z"]], pd.qcut(data.y, classes, list("cab")[:classes]).astype(str)
+    ours, theirs = SmoothClassifier("x + z"), LogisticRegression(C=1e12, tol=1e-10, max_iter=1000)
+    chances = [model.fit(X, y).predict_proba(X) for model in (ours, theirs)]
+    np.testing.assert_allclose(*chances, atol=1e-5)
+    assert (ours.classes_ == theirs.classes_).all() and (ours.predict(X) == theirs.predict(X)).all()
+
+
+def test_the_classifier_averages_over_a_level_that_it_has_not_seen():
+    data = sample(300)
+    model = SmoothClassifier("x + g", "ignore").fit(data[["x", "g"]], pd.qcut(data.y, 3, False))
+    chances = model.predict_proba(pd.DataFrame({"x": 0.5, "g": list("abcd")}))
+    shares = data.g.value_counts(normalize=True).sort_index().to_numpy()
+    np.testing.assert_allclose(chances[3], shares @ chances[:3])

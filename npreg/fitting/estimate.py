@@ -214,8 +214,11 @@ def _predictors(smoothers: list[Smoother], chunk: Chunk) -> list[Array]:
 def _hold(written: Problem, growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
     choice, smoother = outcome.choice, outcome.smoother
     _check_noise(placed, choice)
+    if (likelihood := outcome.likelihood).needs_location:
+        whole = placed.rows.whole
+        likelihood.check(whole, likelihood.mean(whole.plus_offset(smoother.fitted)))
     smooths = tuple(term.held_at(choice.values) for term in placed.smooths)
-    held = replace(placed, smooths=smooths, likelihood=outcome.likelihood.held(), validation=None)
+    held = replace(placed, smooths=smooths, likelihood=likelihood.held(), validation=None)
     levels = None if outcome.last is None else _separation(held, outcome.last, smoother)
     report = Report(
         Criterion.of(placed).name,

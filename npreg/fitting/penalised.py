@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -270,7 +271,10 @@ class PenalisedFitter:
         is_global: bool = False,
     ) -> Choice:
         if all(setting.held is not None for setting in self._settings):
-            return Choice.held(self._settings)
+            choice, likelihood = Choice.held(self._settings), self.problem.likelihood
+            if len(likelihood.theta) and not likelihood.is_quadratic:  # for the `WeightEffect`
+                choice = replace(choice, objective=self._objective(reduced, criterion))
+            return choice
         start = None if previous is None or is_global else self._lams(previous)
         with self.solver.threads:
             objective = partial(self._objective, reduced)

@@ -146,6 +146,7 @@ class Pirls:
                 choice = schedule.update(iteration, reduced[k], criteria[k], *state)
                 smoothers[k] = fitters[k].smoother(reduced[k], choice, smoothers[k])
             is_exact = self._likelihood.is_canonical or not is_global
+            before = self._likelihood
             theta_moved = self._update_theta(sums) if is_exact else len(sums) > 1
             if (first := self._schedules[0]).waiting and len(sums) > 1:
                 is_falling = theta_moved and np.abs(self._theta_move).max() > _THETA_NEAR
@@ -176,9 +177,13 @@ class Pirls:
             elif self._is_near and fitters[0].is_penalised:
                 self._information = Information.OBSERVED
             target = self._target(sums[0], reduced, smoothers)
-            if theta_moved and self._is_near:  # the deviance is then another function
+            # With theta the deviance becomes another function. One that levels off far from the
+            # fit would pass a wild step for a small rise, so it is measured again as it was.
+            has_moved = theta_moved and self._is_near
+            if has_moved and not before.needs_location:
                 allowance = max(allowance, self._loose_allowance(sums[0]))
-            sums = self._advance(target, sums[0].deviance, allowance)
+            judges = [before] if has_moved and before.needs_location else []
+            sums = self._advance(target, sums[0].deviance, allowance, judges)
             if converged:
                 break
         reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
@@ -308,14 +313,16 @@ class Pirls:
             sums.deviance / self._rows.survey.observations, 1e-200
         )
 
-    def _advance(self, target: _Position, deviance: float, allowance: float) -> tuple[_Sums, ...]:
+    def _advance(
+        self, target: _Position, deviance: float, allowance: float, judges: list[Likelihood]
+    ) -> tuple[_Sums, ...]:
         """Halve the step until the means are valid and the penalised deviance has not risen."""
         for halvings in range(_MOST_HALVINGS):
-            sums = self._pass(target, self._stencil())
-            rise = sums[0].deviance - deviance - _DEVIANCE_NOISE * abs(deviance)
+            sums = self._pass(target, self._stencil() + judges)
+            rise = sums[-len(judges)].deviance - deviance - _DEVIANCE_NOISE * abs(deviance)
             if sums[0].is_valid and (rise <= allowance or 2 * halvings > _MOST_HALVINGS):
                 self._position = target
-                return sums
+                return sums[: len(sums) - len(judges)]
             target, allowance = self._position.halfway(target), allowance / 2
         raise ValueError(
             f"the fit leaves the range of the {self._likelihood.name} family under the "

@@ -405,7 +405,7 @@ def _look_alike_messages(codings: dict[str, Coding], values: dict[str, Values]) 
     messages = []
     for key, coding in codings.items():
         is_listed = getattr(values[key].factor, "levels", None) is not None
-        is_text = coding.levels and values[key].levels.dtype.kind not in "biufmM"
+        is_text = values[key].kind == "category" and values[key].levels.dtype.kind not in "biufmM"
         if is_text and not is_listed and (alike := coding.look_alikes()):
             shown = "; ".join(" and ".join(map(ascii, s)) for s in alike[:_MOST_LOOK_ALIKES])
             messages.append(

@@ -42,6 +42,7 @@ def _refit(statistics: Statistics, lams: dict[str, Any]) -> tuple[float, float]:
     """-2 log REML by Laplace's approximation, and the scale, with these terms' lambdas held. The
     other variances, and the likelihood's own parameters, are estimated again."""
     problem, smoother = statistics.problem, statistics.smoother
+    written = statistics.fit.written.likelihood
     terms = {
         t.label: t.with_options(
             lam=lams.get(t.label, t.options.lam if "lam" in t.written else None)
@@ -51,7 +52,7 @@ def _refit(statistics: Statistics, lams: dict[str, Any]) -> tuple[float, float]:
     terms |= smoother.proxy.stand_ins if isinstance(smoother, BackfitSmoother) else {}  # type: ignore[arg-type]
     problem = replace(
         problem.with_smooths(terms),
-        likelihood=statistics.fit.written.likelihood,
+        likelihood=written if len(written.theta) else problem.likelihood,
         dependence=None,
         noise_scales={},
     )

@@ -120,6 +120,9 @@ class Likelihood(ABC):
         own fit is to start."""
         raise NotImplementedError
 
+    def check(self, chunk: Chunk, mean: Array) -> None:  # noqa: B027
+        """Refuse a fit that was `started`, and has run off to where it means nothing."""
+
     def is_outside(self, y: Array) -> Array:
         """Which responses, or means, the family cannot have."""
         return np.zeros(len(y), bool)

@@ -27,10 +27,14 @@ from npreg.rounding import rounding
 
 #: The loss is rounded over a window of quantiles about q. It is Hall and Sheather's (1988), for the
 #: rows that each degree of freedom has, and the width is this share of its length.
-_WINDOW_SHARE = 0.25
+_WINDOW_SHARE = 0.4
 
 #: Where values are tied across that window, the width is this share of their spread.
 _LEAST_WIDTH = 0.01
+
+#: The tilt rests on a plain quantile of the residuals, which is noisier than a rounded one. So many
+#: of the fit's degrees of freedom are given its variance. Both constants were set by simulation.
+_SHARP_DF = 2.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,14 +64,20 @@ class Quantile(OwnFamily):
         q, centre = self.q, float(residuals.quantiles(self.q))
         if self.is_held:
             return self, centre
-        z, rows = ndtri(q), residuals.counts.sum() / max(edf, 1)
+        z, rows = ndtri(q), residuals.counts.sum() / edf
         reach = (1.5 * math.exp(-(z**2)) / (2 * math.pi) / (2 * z**2 + 1) / rows) ** (1 / 3)
-        low, high = residuals.quantiles([max(q - reach, q / 2), min(q + reach, (1 + q) / 2)])
+        window = np.array([max(q - reach, q / 2), min(q + reach, (1 + q) / 2)])
+        low, high = residuals.quantiles(window)
         least = max(_LEAST_WIDTH * residuals.spread, rounding(0, centre), 1e-50)
         width = max(_WINDOW_SHARE * (high - low), least)
         above = expit((residuals.values - centre) / width)
-        share, density = residuals.mean(above), residuals.mean(above * (1 - above)) / width
-        variance = max(residuals.mean((above - share) ** 2) / density**2, width**2)
+        share, slopes = residuals.mean(above), above * (1 - above) / width
+        density = residuals.mean(slopes)
+        # Huber's (1981, section 7.6) correction, for few rows in the window.
+        correction = 1 + residuals.mean((slopes / density - 1) ** 2) / rows
+        variance = residuals.mean((above - share) ** 2) * (correction / density) ** 2
+        sharp = q * (1 - q) * ((high - low) / np.ptp(window)) ** 2
+        variance = max(variance + max(sharp - variance, 0) * min(_SHARP_DF / edf, 1), width**2)
         calibrated = replace(self, width=width, tilt=1 - share, density=density)
         return replace(calibrated, score_variance=variance), centre
 

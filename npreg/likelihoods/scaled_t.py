@@ -21,6 +21,9 @@ from npreg.rounding import rounding
 #: The least degrees of freedom are mgcv's, and leave a variance. The excess over them has a range.
 _LEAST_DF, _EXCESS = 3.0, (1e-3, 1e3)
 
+#: Sigma is at least this many times the rounding of a sum of squares.
+_LEAST_NOISE = 100.0
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScaledT(OwnFamily):
@@ -49,9 +52,21 @@ class ScaledT(OwnFamily):
         return replace(self, df=df, sigma=max(sigma, self.least_sigma))
 
     def adapted(self, rows: RowSource) -> Self:
-        survey = rows.survey
-        level = max(map(abs, survey.y_bounds)) * (survey.weight / survey.observations) ** 0.5
-        return replace(self, least_sigma=rounding(0, level) or 1e-50)
+        y, weight = (
+            Sample(rows.whole.y, rows.whole.counts),
+            rows.survey.weight / rows.survey.observations,
+        )
+        least = _LEAST_NOISE * rounding(y.spread, y.median) * weight**0.5
+        return replace(self, least_sigma=least or 1e-50)
+
+    def check(self, chunk: Chunk, mean: Array) -> None:
+        is_exact = self._squares(chunk, mean) < _LEAST_NOISE**2
+        if self.estimates and self.sigma < 2 * self.least_sigma and not is_exact.all():
+            raise ValueError(
+                f"{chunk.total(1.0 * is_exact) / chunk.observations:.0%} of the responses can be "
+                "fitted exactly, so the t likelihood has no maximum: sigma runs to 0, and the rest "
+                "become outliers. Use another family"
+            )
 
     def started(self, residuals: Sample, edf: float) -> tuple[Self, float]:
         sigma = max(residuals.spread, self.least_sigma) if self.estimates else self.sigma

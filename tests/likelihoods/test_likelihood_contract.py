@@ -1,7 +1,8 @@
 """Every likelihood, under several links, against a log density that shares no code with it.
 
 A family that joins the registry joins these tests. Its density is statsmodels' unless
-`distribution` knows better.
+`distribution` knows better. Quantiles and levels have no density in a mean, and have the same
+checks in test_quantiles.py and test_levels_of_a_response.py.
 """
 
 from dataclasses import replace
@@ -15,12 +16,16 @@ from scipy import special, stats
 from npreg.data.chunk import Chunk
 from npreg.data.series import Timeline
 from npreg.data.source import InMemory
+from npreg.likelihoods import registry
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
 from npreg.likelihoods.location_scale import LocationScale
-from npreg.likelihoods.registry import BY_KEY, FAMILIES, LINKS, resolve
+from npreg.likelihoods.registry import BY_KEY, LINKS, resolve
 
 N, SCALE = 40, 0.3
+FAMILIES = {
+    k: v for k, v in registry.FAMILIES.items() if k not in ("quantile", "ordinal", "multinomial")
+}
 
 #: By link: the link itself, and its inverse.
 CURVES = {
@@ -82,6 +87,8 @@ def distribution(likelihood, mean, weights, scale):
         "negative_binomial": lambda: stats.nbinom(1 / own["alpha"], 1 / (1 + own["alpha"] * mean)),
         "gamma": lambda: stats.gamma(1 / scale, scale=mean * scale),
         "inverse_gaussian": lambda: stats.invgauss(mean * scale, scale=1 / scale),
+        "beta": lambda: stats.beta(*(own["phi"] * weights * np.array([mean, 1 - mean]))),
+        "t": lambda: stats.t(own["df"], mean, np.sqrt(scale)),
         "tweedie": lambda: CompoundPoisson(mean, scale, own["power"]),
     }
     return makers.get(likelihood.key, lambda: None)()
@@ -99,21 +106,26 @@ def log_density(likelihood, y, mean, weights, scale):
 
 class Case:
     def __init__(self, name, link, is_weighted):
+        link = "logit" if (name, link) == ("beta", "log") else link
         random, likelihood = np.random.default_rng(0), resolve(name, link)
         if len(likelihood.theta):
-            likelihood = likelihood.with_theta(likelihood.theta - 0.6)
+            likelihood = likelihood.with_theta(likelihood.theta + (3 if name == "beta" else -0.6))
         is_share = likelihood.is_outside(np.array([2.0]))[0]
         self.to_eta, self.to_mean = CURVES[link]
         self.mean = random.uniform(0.2, 0.8, N) * (1 if is_share or link == "cloglog" else 5)
         self.eta, self.scale = self.to_eta(self.mean), likelihood.scales[0] or SCALE
+        self.scale = likelihood.free_scale if likelihood.has_own_scale else self.scale
         self.weights, self.counts = random.integers(1, 1 + 4**is_weighted, (2, N)).astype(float)
         known = distribution(likelihood, self.mean, self.weights, self.scale)
         self.y = self.mean * random.uniform(0.8, 1.2, N)
         if known is not None:
-            self.y = known.rvs(random_state=random) / (self.weights if is_share else 1.0)
+            self.y = known.rvs(random_state=random) / (
+                self.weights if likelihood.key == "binomial" else 1.0
+            )
         offset, frequencies = (random.normal(size=N), self.counts) if is_weighted else (None, None)
         self.chunk = Chunk({}, self.y, self.weights * self.counts, offset, frequencies)
         self.likelihood = likelihood.adapted(InMemory(self.chunk))
+        self.known = distribution(self.likelihood, self.mean, self.weights, self.scale)
         self.step = 1e-3 * np.minimum(np.abs(self.to_eta(1.2 * self.mean) - self.eta) * 5, 1)
 
     def log_density(self, eta, likelihood=None, scale=None):
@@ -172,6 +184,15 @@ def test_score_and_information(case):
     # The curvature is linear in y, so its expectation is its value at y = mean. That is minus the
     # covariance of the score with y, times the slope of the mean, over the variance of y.
     expected = score * case.slopes(case.to_mean)[0] / (case.y - case.mean)
+    if not case.likelihood.is_exponential:  # the variance of the score, by quadrature
+        levels, shares = np.polynomial.legendre.leggauss(200)
+        draws = case.known.ppf(stats.beta.cdf((levels[:, None] + 1) / 2, 4, 4).clip(0, 1 - 1e-13))
+        near = [
+            log_density(case.likelihood, draws, case.to_mean(eta), case.weights, case.scale)
+            for eta in (case.eta + case.step / 10, case.eta - case.step / 10)
+        ]
+        shares = shares / 2 * stats.beta.pdf((levels + 1) / 2, 4, 4)
+        expected = case.scale * case.counts * (shares @ (np.subtract(*near) * 5 / case.step) ** 2)
     np.testing.assert_allclose(case.linearise(Information.EXPECTED)[0].weights, expected, rtol=1e-6)
 
     working, is_concave = case.linearise(Information.OBSERVED)[0], -curvature > 0.01 * expected
@@ -188,6 +209,8 @@ def test_deviance_and_saturated_make_the_density(name, is_weighted):
     case = built(name, "log", is_weighted)
     likelihood, deviance = case.likelihood, case.linearise(Information.STABLE)[2]
     saturated = likelihood.saturated(case.chunk, case.scale)
+    if name == "beta":  # whose iterations use all of -2 log L
+        deviance -= saturated
     if likelihood.quasi:
         assert np.isnan(saturated) and likelihood.known_scale is None
         saturated = replace(likelihood, quasi=False).saturated(case.chunk, case.scale)
@@ -202,6 +225,9 @@ def test_deviance_and_saturated_make_the_density(name, is_weighted):
 def test_pearson_residuals_have_the_variance_of_the_density(name):
     """In an exponential family, the score for the mean is (y - mean) / variance."""
     case = built(name, "log", True)
+    if not case.likelihood.is_exponential:
+        found = case.likelihood.pearson_residuals(case.chunk, case.mean)
+        return assert_close(found, (case.y - case.mean) * case.scale**0.5 / case.known.std())
     score = case.scale * case.slopes(case.log_density)[0] / case.mean / case.counts
     found = case.likelihood.pearson_residuals(case.chunk, case.mean)
     assert_close(found * np.abs(found), score * np.abs(case.y - case.mean), 1e-8)
@@ -241,7 +267,7 @@ def test_theta_round_trip_and_bounds(name):
 
 @by_family
 def test_a_saved_key_names_the_class(name):
-    likelihood = resolve(name, "log")
+    likelihood = resolve(name, None if name == "beta" else "log")
     assert BY_KEY[likelihood.key] is type(likelihood)
 
 
@@ -257,9 +283,9 @@ PROPER = [name for name in FAMILIES if not name.startswith("quasi")]
 @pytest.mark.parametrize("name", PROPER)
 def test_quantiles(name):
     """A weighted count is a rate, which has no density here."""
-    case = built(name, "log", name == "binomial" or resolve(name).known_scale is None)
+    case = built(name, "log", name in ("binomial", "beta") or resolve(name).known_scale is None)
     likelihood, levels = case.likelihood, np.array([0.025, 0.3, 0.5, 0.975])
-    variance = case.scale * likelihood.variance(case.mean) / case.weights
+    variance = likelihood.variance_at(case.mean, case.scale, case.weights)
     found = likelihood.quantiles(levels, case.mean, variance, case.weights)
     known = distribution(likelihood, case.mean, case.weights, case.scale)
     assert known is not None, "add this family to `distribution`"
@@ -308,7 +334,7 @@ def test_tweedie_over_its_range(power, scale):
 
 def dispersed(name):
     """A case whose weights have a density, and the trials that its responses are shares of."""
-    case = built(name, "log", name == "binomial" or resolve(name).known_scale is None)
+    case = built(name, "log", name in ("binomial", "beta") or resolve(name).known_scale is None)
     known = distribution(case.likelihood, case.mean, case.weights, case.scale)
     return case, known, case.weights if name == "binomial" else np.ones(N)
 
