@@ -125,7 +125,7 @@ class Case:
         offset, frequencies = (random.normal(size=N), self.counts) if is_weighted else (None, None)
         self.chunk = Chunk({}, self.y, self.weights * self.counts, offset, frequencies)
         self.likelihood = likelihood.adapted(InMemory(self.chunk))
-        self.known = distribution(self.likelihood, self.mean, self.weights, self.scale)
+        self.likelihood, self.known = likelihood if name == "beta" else self.likelihood, known
         self.step = 1e-3 * np.minimum(np.abs(self.to_eta(1.2 * self.mean) - self.eta) * 5, 1)
 
     def log_density(self, eta, likelihood=None, scale=None):
@@ -186,7 +186,7 @@ def test_score_and_information(case):
     expected = score * case.slopes(case.to_mean)[0] / (case.y - case.mean)
     if not case.likelihood.is_exponential:  # the variance of the score, by quadrature
         levels, shares = np.polynomial.legendre.leggauss(200)
-        draws = case.known.ppf(stats.beta.cdf((levels[:, None] + 1) / 2, 4, 4).clip(0, 1 - 1e-13))
+        draws = case.known.ppf(stats.beta.cdf((levels[:, None] + 1) / 2, 4, 4))
         near = [
             log_density(case.likelihood, draws, case.to_mean(eta), case.weights, case.scale)
             for eta in (case.eta + case.step / 10, case.eta - case.step / 10)
