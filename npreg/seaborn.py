@@ -49,7 +49,11 @@ class Smooth(Stat):
         names = [along, response, f"{response}min", f"{response}max"]
         if rows.empty:
             return pd.DataFrame(columns=names, dtype=float)
-        fit = smooth(f"y ~ {self.term}", rows, family=self.family, eval_env={}).fit()
+        try:
+            fit = smooth(f"y ~ {self.term}", rows, family=self.family, eval_env={}).fit()
+        except ValueError as error:
+            own = data.drop(columns=[along, response]).iloc[0].to_dict()
+            raise ValueError(f"in the group {own}: {error}" if own else str(error)) from None
         grid = pd.Series(np.linspace(rows.x.min(), rows.x.max(), self.gridsize), name="x")
         found = fit.get_prediction(grid.to_frame())
         columns = [grid, found.predicted_mean, found.conf_int(self.alpha)]

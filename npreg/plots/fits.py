@@ -57,14 +57,15 @@ def plot_fits(
     first = results[0]
     name = next(iter(first.predictors), None)
     for result in results:
-        if (
-            result.sources != first.sources
-            or len(first.sources) != 1
-            or name not in result.predictors
-        ):
+        if result.sources != first.sources or len(first.sources) != 1:
             raise ValueError(
                 f"plot_fits() needs one and the same predictor; {result.formula!r} has "
                 f"{list(result.predictors)}"
+            )
+        if name not in result.predictors:
+            raise ValueError(
+                f"one fit is of {name}, and another of {result.predictors.columns[0]}; draw them "
+                f"on one axis with plot_effect({first.sources[0]!r}, ax=) of each"
             )
         if has_levels(result.family):
             raise ValueError("plot_fits() is for a response of numbers; see plot_effect(ax=)")

@@ -130,6 +130,8 @@ def as_table(frame: Frame, data: Any, keys: Sequence[str] | None = None) -> Tabl
     is_plain = isinstance(
         data, list | tuple | range | np.ndarray | pd.Index
     ) or pd.api.types.is_scalar(data)
+    if len(names) == 1 and isinstance(data, np.ndarray) and data.shape[1:] == (1,):
+        data = data[:, 0]
     if len(names) == 1 and (is_unnamed or (is_plain and np.ndim(data) < 2)):
         data = pd.Series(data).to_frame(names[0])
     return Table(data)

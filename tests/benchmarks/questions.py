@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from curves import CURVES
 from scipy.special import expit
 from timing import print_header, print_row
 
@@ -23,19 +24,27 @@ CASES = [
 ]
 
 
-def truth(data, family, terms):
-    eta = np.sin(5 * data.x) + (data.g == "b") * (0.3 + 0.8 * np.sin(3 * data.x) * data.x)
-    eta += (data.z - 0.5) + ("s(z)" in terms) * 2 * (data.z - 0.5) ** 2
-    return {"gaussian": eta, "binomial": expit(eta), "poisson": np.exp(eta)}[family]
+#: Each sample draws three of these: for x, for the gap between the levels, and for z.
+SHAPES = ["line", "quadratic", "sine", "logistic", "bump", "Gu and Wahba", "log", "exponential"]
+SHAPES += ["Runge", "cubic"]
+
+
+def standardised(name):
+    values = CURVES[name](np.linspace(0, 1, 999))
+    return lambda x: (CURVES[name](x) - values.mean()) / values.std()
 
 
 def covered(random, terms, family, n):
     data = pd.DataFrame(
         {"x": random.random(n), "z": random.random(n), "g": random.choice(["a", "b"], n)}
     )
+    of_x, gap_at, of_z = map(standardised, random.choice(SHAPES, 3))
+    size, of_z = random.choice([0, 0.15, 0.4]), of_z if "s(z)" in terms else standardised("line")
 
     def mean(rows, **changes):
-        return truth(rows.assign(**changes), family, terms)
+        at = rows.assign(**changes)
+        eta = 0.6 * of_x(at.x) + (at.g == "b") * (0.3 + size * gap_at(at.x)) + 0.35 * of_z(at.z)
+        return {"gaussian": eta, "binomial": expit(eta), "poisson": np.exp(eta)}[family]
 
     draw = {
         "gaussian": lambda m: random.normal(m, 0.4),
