@@ -198,6 +198,8 @@ class BandedSystem(System):
 
 
 class BandedSolution:
+    binding = None
+
     def __init__(self, system: BandedSystem, lams: Array) -> None:
         self._system, self._solver, self._lams = system, system.solver, lams
         self._fit, self.gram = system.sweep(lams[None]), system.gram

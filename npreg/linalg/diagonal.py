@@ -158,7 +158,7 @@ class DiagonalSystem(System):
 
 
 class DiagonalSolution(ABC):
-    means = band_factor = None
+    means = band_factor = binding = None
 
     def __init__(self, system: DiagonalSystem, lams: Array) -> None:
         self.system, self.coordinates = system, system.coordinates

@@ -61,6 +61,14 @@ class Freedom(NamedTuple):
     reference: float  # tr(2F - FF), which tests use
 
 
+class Binding(NamedTuple):
+    """What active inequalities did to a solution."""
+
+    directions: Array  # H, where the coefficients move with X'Wz by V - H H'
+    free: Array  # the coefficients without the inequalities
+    lost: dict[str, float]  # by block, the edf that they took
+
+
 class Solution(Protocol):
     """A fit at fixed lambdas, in the design's columns. Costly parts are computed on first use."""
 
@@ -78,6 +86,10 @@ class Solution(Protocol):
     @property
     def band_factor(self) -> Array | None:
         """The upper band of the Cholesky factor of X'WX + S, if that is banded."""
+
+    @property
+    def binding(self) -> Binding | None:
+        """None unless the coefficients were moved to meet inequalities."""
 
     @property
     def edf(self) -> float: ...
