@@ -14,6 +14,7 @@ from npreg.local.kernels import KERNELS
 from npreg.splines.basis import checked_knots
 from npreg.terms import validation as check
 from npreg.terms.options import LocalOptions, SplineOptions
+from npreg.terms.shapes import checked_shape
 
 
 def s(
@@ -30,6 +31,7 @@ def s(
     period: Any = None,
     by: str | None = None,
     adaptive: bool | None = None,
+    shape: str | Sequence[str] | None = None,
 ) -> SplineOptions:
     """A penalised spline term. Write it in a formula; it needs no import.
 
@@ -70,6 +72,9 @@ def s(
     adaptive : bool, optional
         Whether the smoothness varies along x. By default it does in an automatic term, where the
         data clearly call for it.
+    shape : {"increasing", "decreasing", "convex", "concave"} or a list of two, optional
+        Hold the curve to this shape at every x, on the scale of the link. The smoothing is that
+        of the fit without it, so the edf may be less than `df`.
 
     Examples
     --------
@@ -79,6 +84,8 @@ def s(
     12.32
     """
     options = _spline((x,), K, degree, p, [knots], lam, df, select, log_lam, period, by)
+    if shape is not None:
+        options = replace(options, shape=checked_shape(shape, options))
     return (
         options if adaptive is None else replace(options, adaptive=check.flag("adaptive", adaptive))
     )

@@ -28,6 +28,7 @@ class SplineOptions:
     adaptive: bool | None = None
     #: Once it is learned: for each margin, the penalty's weights in each knot interval.
     stiffness: tuple[Array, ...] = ()
+    shape: tuple[str, ...] = ()  # that a curve is held to: see shapes.py
 
     @property
     def is_selected(self) -> bool:
