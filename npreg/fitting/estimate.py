@@ -24,6 +24,7 @@ from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.duplicates import without_copies
 from npreg.fitting.selection.growth import Growth, can_grow
 from npreg.fitting.selection.search import Choice, Trace
+from npreg.fitting.shaped import check_shapes, with_shapes
 from npreg.fitting.smoother import Smoother
 from npreg.likelihoods.gaussian import Gaussian
 from npreg.likelihoods.likelihood import Information
@@ -72,6 +73,20 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     """A fit for each linear predictor of one likelihood."""
     for problem in problems:
         _check(problem)
+        check_shapes(problem)
+    fits = _unconstrained(problems)
+    return _constrained(fits) if any(problem.shaped for problem in problems) else fits
+
+
+def _constrained(fits: list[Fit]) -> list[Fit]:
+    """With the shapes, at the smoothing and the family's parameters of the fits without them."""
+    fitters = [with_shapes(fitter_for(fit.held), fit.smoother) for fit in fits]
+    is_sound = fits[0].report.converged and not fits[0].report.separated
+    start = partial(_predictors, [fit.smoother for fit in fits]) if is_sound else None
+    return [_ended(fit, outcome) for fit, outcome in zip(fits, Pirls(fitters, start).run())]
+
+
+def _unconstrained(problems: Sequence[Problem]) -> list[Fit]:
     is_selecting = any(t.options.is_selected for problem in problems for t in problem.smooths)
     if is_selecting and problems[0].dependence is not None and problems[0].validation is None:
         return at_design_effects(problems, _grow_series)
@@ -200,19 +215,28 @@ def _hold(growth: Growth, placed: Problem, outcome: Outcome) -> Fit:
     _check_noise(placed, choice)
     smooths = tuple(term.held_at(choice.values) for term in placed.smooths)
     held = replace(placed, smooths=smooths, likelihood=outcome.likelihood.held(), validation=None)
-    levels = None if outcome.last is None else _separation(held, outcome.last, smoother)
     report = Report(
         Criterion.of(placed).name,
-        outcome.converged,
-        choice.converged,
-        levels is not None,
-        choice.rough,
+        search_converged=choice.converged,
+        rough=choice.rough,
         requantiled=growth.requantiled(),
+    )
+    return _ended(Fit(growth.problem, held, smoother, choice.traces, report), outcome)
+
+
+def _ended(fit: Fit, outcome: Outcome) -> Fit:
+    """With the smoother that PIRLS reached, and how it got there."""
+    held, smoother = fit.held, outcome.smoother
+    levels = None if outcome.last is None else _separation(held, outcome.last, smoother)
+    report = replace(
+        fit.report,
+        converged=outcome.converged,
+        separated=levels is not None,
         separated_levels=levels or (),
     )
     if len(held.likelihood.scales) == 1:
         smoother = settled(smoother, held)
-    return Fit(growth.problem, held, smoother, choice.traces, report)
+    return replace(fit, smoother=smoother, report=report)
 
 
 def _check_noise(problem: Problem, choice: Choice) -> None:

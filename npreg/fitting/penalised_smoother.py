@@ -17,6 +17,7 @@ from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored, dependent_meat, penalty_roots
 from npreg.fitting.smoother import Noise, Smoother
+from npreg.linalg.constrained import responsiveness
 from npreg.linalg.covariance import WORK_ENTRIES, Band, Covariance, Matrix, Tied, sandwich
 from npreg.linalg.rows import Rows
 from npreg.linalg.solver import Freedom, Solution, Solver
@@ -87,7 +88,7 @@ class PenalisedSmoother(Smoother):
 
     @cached_property
     def leverage(self) -> Array:
-        rule = partial(leverage_of, self.design, self.solution.posterior)
+        rule = partial(leverage_of, self.design, responsiveness(self.solution))
         return self.problem.rows.map(lambda c: rule(c, self.working_at(c)), self.design.chunk_rows)
 
     @property
@@ -113,7 +114,7 @@ class PenalisedSmoother(Smoother):
         return self.problem.rows.reduce(summarise, design.chunk_rows)
 
     def solve(self, loads: Array) -> Array:
-        return self.solution.posterior @ self.moment(loads)
+        return responsiveness(self.solution) @ self.moment(loads)
 
     def _centring(self, query: Query) -> Array | None:
         """A row to subtract from each row of the query, where a curve has not been centred."""
@@ -239,7 +240,7 @@ class PenalisedSmoother(Smoother):
     def matrix(self, query: Query) -> Array:
         rows = np.empty((query.count, len(self.working.weights)))
         for part in self._parts(query):
-            solved = self.solution.posterior @ self.dense_rows(query.take(part)).T
+            solved = responsiveness(self.solution) @ self.dense_rows(query.take(part)).T
             for i, coefficients in enumerate(np.ascontiguousarray(solved.T), part.start):
                 rows[i] = self.working.precision_times(self.on_rows(coefficients))
         return rows

@@ -45,6 +45,10 @@ class Problem:
         return [term for term in self.smooths if type(term.options) is SplineOptions]
 
     @property
+    def shaped(self) -> list[Smooth[SplineOptions]]:
+        return [term for term in self.splines if term.options.shape]
+
+    @property
     def randoms(self) -> list[Smooth[RandomOptions]]:
         return [term for term in self.smooths if term.groups]
 

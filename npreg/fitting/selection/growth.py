@@ -24,7 +24,7 @@ from npreg.fitting.selection.random_sizes import RandomSizes
 from npreg.fitting.selection.stiffness import Shape, learn_shape
 from npreg.fitting.smoother import spare
 from npreg.likelihoods.likelihood import Likelihood
-from npreg.limits import MAX_BLOCK_ENTRIES
+from npreg.limits import MAX_BLOCK_ENTRIES, MAX_SHAPED_SIZE
 from npreg.terms.knots import distinct_values, place_knots, sizes
 from npreg.terms.options import Smooth, SplineOptions
 
@@ -257,6 +257,7 @@ class Growth:
         most = _MOST_BANDED if self._is_banded(term) else _MOST_DENSE / sharers
         if levels := max((t.options.count for t in self.problem.randoms), default=0):
             most = min(most, MAX_BLOCK_ENTRIES / (_RANDOM_ROOM * levels * len(self._splines)))
+        most = min(most, MAX_SHAPED_SIZE) if term.options.shape else most
         return max(4, int(most ** (1 / len(term.options.K))))
 
     def _grown(
