@@ -34,7 +34,7 @@ from npreg.likelihoods.registry import BY_KEY
 from npreg.linalg.banded import banded_posterior
 from npreg.linalg.covariance import Band, Covariance, Matrix
 from npreg.linalg.grouped import Arrow, Layout, LowRank
-from npreg.linalg.solver import Freedom, Solution, Solver
+from npreg.linalg.solver import Binding, Freedom, Solution, Solver
 from npreg.terms.options import LocalOptions, RandomOptions, Smooth, SplineOptions
 from npreg.terms.parametric import ParametricPart, ParametricTerm
 
@@ -52,13 +52,15 @@ class StoredSolution:
     dropped: dict[str, Array]
     aliased: list[str]
     concurvity: dict[str, float]
+    binding: Binding | None
 
 
 _FIELDS = {
     Coding: "kind levels origin zone is_calendar is_ordered is_open",
     ParametricTerm: "label names factors level_counts numerics coding centres",
     Smooth: "label levels written has_reference main_effects by_origin",
-    SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
+    SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness "
+    "shape",
     RandomOptions: "predictors K degree p knots period lam df select log_lam by "
     "groups counts cells",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize "
@@ -191,12 +193,14 @@ def read_matrix(plain: Any) -> Any:
 
 def _solution(solution: Solution) -> dict[str, Any]:
     matrices = {"gram": solution.gram, "posterior": solution.posterior.entries}
-    return _record(solution, StoredSolution) | {k: plain_matrix(m) for k, m in matrices.items()}
+    record = _record(solution, StoredSolution) | {"binding": solution.binding}
+    return record | {k: plain_matrix(m) for k, m in matrices.items()}
 
 
 def _read_solution(plain: dict[str, Any]) -> StoredSolution:
     record, entries = {k: plain[k] for k in _FIELDS[StoredSolution].split()}, plain["posterior"]
     record["curves"] = {label: Freedom(*freedom) for label, freedom in plain["curves"].items()}
+    record["binding"] = plain.get("binding") and Binding(*plain["binding"])
     posterior = Covariance(partial(read_matrix, entries))
     if plain["band_factor"] is not None:
         posterior = banded_posterior(entries["band"], plain["band_factor"])
