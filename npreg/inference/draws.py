@@ -1,4 +1,4 @@
-"""Draws of a functional from its normal posterior."""
+"""Draws of a functional from its posterior, which is normal but for any shapes."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from npreg.arrays import Array
 from npreg.inference.coefficients import covariance_of
 from npreg.inference.functionals import Functional
 from npreg.inference.newcomers import newcomers
+from npreg.inference.shaped_posterior import shaped_posterior
 from npreg.limits import MAX_DENSE_COEFFICIENTS, MAX_MATRIX_ENTRIES
 
 
@@ -18,15 +19,17 @@ def posterior_draws(found: Functional, size: int, random: np.random.Generator) -
             f"{MAX_MATRIX_ENTRIES:,} values; take them in batches"
         )
     block, used = statistics.smoother.block, np.arange(query.count)
+    shaped = shaped_posterior(statistics)
     if block is not None and not statistics.problem.locals:
         rows = block.design.rows(query).to_sparse(block.design.width)
-        used = min(used, np.unique(rows.indices), key=len)
+        touched = np.unique(rows.indices)
+        used = np.union1d(touched, shaped.columns) if shaped else min(used, touched, key=len)
     if len(used) > MAX_DENSE_COEFFICIENTS:
         raise ValueError(
             f"these draws need the covariance of {len(used):,} values, past the limit of "
             f"{MAX_DENSE_COEFFICIENTS:,}; ask for fewer points"
         )
-    if is_direct := len(used) == query.count:
+    if is_direct := len(used) == query.count and not shaped:
         covariance = found.covariance(np.arange(query.count))
     else:
         units = np.arange(rows.shape[1]) == used[:, None]
@@ -38,6 +41,9 @@ def posterior_draws(found: Functional, size: int, random: np.random.Generator) -
     if is_direct:
         return found.values[:, None] + noise
     draws = found.values[:, None]
+    if shaped:
+        basis, weights = shaped.moves(noise[used.searchsorted(shaped.columns)], random)
+        noise += basis[used] @ weights
     for columns, _, separate in newcomers(statistics, query):
         noise[np.isin(used, columns)] = 0
         draws = draws + separate @ random.standard_normal((separate.shape[1], size))

@@ -43,10 +43,14 @@ def smooth_tests(statistics: Statistics, term: Smooth[Any]) -> dict[str, Test]:
     solution, named, tests = system.solve(lams), dict(zip(restricted.names, lams)), {}
     for label in term.curves:
         curve, rank = block.design.blocks[label], statistics.smoother.curves[label].reference
-        combinations, free = _scores(solution, curve, named)
+        combinations, free, shares = _scores(solution, curve, named)
         scores = combinations @ solution.coefficients
         scores[:_CHECKED] /= np.sqrt(_excess(statistics, solution, combinations[:_CHECKED]))
         squares = np.cumsum(scores**2)
+        if term.options.shape:  # only what lies along the fitted curve counts, which is no more
+            expected = shares * (combinations @ block.coefficients)
+            lengths = np.maximum(np.cumsum(expected**2), statistics.negligible + 1e-300)
+            squares = np.cumsum(scores * expected).clip(0) ** 2 / lengths
         if not len(squares) or squares[-1] <= statistics.negligible:
             tests[label] = Test(rank, 0.0, 1.0)
             continue
@@ -82,8 +86,9 @@ def _excess(statistics: Statistics, solution: Any, combinations: Array) -> Array
     return excess
 
 
-def _scores(solution: Any, curve: Block, lams: dict[str, float]) -> tuple[Array, int]:
-    """Combinations of the coefficients, from the smoothest on; and how many have no penalty."""
+def _scores(solution: Any, curve: Block, lams: dict[str, float]) -> tuple[Array, int, Array]:
+    """Combinations of the coefficients, from the smoothest on; how many have no penalty; and the
+    share of each that a fit is expected to keep."""
     place = curve.place
     units = np.eye(len(solution.coefficients), place.stop - place.start, -place.start)
     variances, vectors = np.linalg.eigh((solution.posterior @ units)[place])
@@ -95,4 +100,4 @@ def _scores(solution: Any, curve: Block, lams: dict[str, float]) -> tuple[Array,
     priors, turn = np.linalg.eigh(root.T @ root)  # the prior's share of each precision
     seen = priors < 1 - _NO_INFORMATION
     lines = (vectors / sds) @ turn[:, seen] / np.sqrt(1 - priors[seen])
-    return (units @ lines).T, int(np.count_nonzero(priors < _ROUNDING))
+    return (units @ lines).T, int(np.count_nonzero(priors < _ROUNDING)), 1 - priors[seen]
