@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class Carried(Functional):
         rows = Rows.add([block.design.rows(plain.query), before.scaled(-shares)])
         values = plain.values + shares * statistics.errors[last]
         return cls(statistics, plain.query, values, rows=rows)
+
+    def combinations(self, points: Array) -> Any:
+        return self.rows.take(points).to_sparse(len(self.statistics.smoother.position))
 
     def _spread(self, measure: Callable[[PenalisedSmoother, Covariance], Array]) -> Array:
         statistics, learning = self.statistics, self._adaptation

@@ -12,6 +12,8 @@ from npreg.caching import cached_property
 from npreg.fitting.estimate import estimate
 from npreg.inference.adaptation import Adaptation, adaptation
 from npreg.inference.newcomers import independence
+from npreg.inference.shaped_bands import cut_band, quantile_band
+from npreg.inference.shaped_posterior import shaped_posterior
 from npreg.inference.statistics import Statistics
 from npreg.terms.query import VALUE, PartialDerivative, Query
 
@@ -35,6 +37,7 @@ class Functional:
     values: Array
     widening: float = 1.0  # of the bands, for a bandwidth that was chosen from these data
     bias_ratio: float = 0.0  # the typical bias, in standard errors
+    unlinked: Functional | None = None  # the same before the link, if the delta method was used
 
     @property
     def _shared_variance(self) -> float:
@@ -71,7 +74,31 @@ class Functional:
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
         critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)
         reach = self.widening * critical * self.errors
-        return self.values - reach, self.values + reach
+        lower, upper = self.values - reach, self.values + reach
+        if not len(self.values) or (posterior := shaped_posterior(self.statistics)) is None:
+            return lower, upper
+        band = np.array([lower, upper])
+        if self.is_level:
+            # These critical values do not vary along a shaped curve, so its band keeps the shape.
+            shaped = self.query.excluded | {term.label for term in self.statistics.problem.shaped}
+            others = replace(self, query=replace(self.query, excluded=shaped))._critical(alpha)
+            own = np.max(self.statistics.critical(alpha, posterior.freedom))
+            least = np.min(critical) if simultaneous else 0.0
+            quantile_band(self, posterior, band, max(own, least), np.maximum(others, least))
+        else:
+            cut_band(self, posterior, band)
+        return band[0], band[1]
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it is neither a slope nor a difference."""
+        return not self.query.derivatives[0].orders
+
+    def combinations(self, points: Array) -> Any:
+        """Of the design's columns: a sparse row for each of these values."""
+        block = self.statistics.smoother.block
+        assert block is not None
+        return block.design.rows(self.query.take(points)).to_sparse(block.design.width)
 
     @cached_property
     def _freedom(self) -> Array | None:
@@ -155,8 +182,9 @@ def functional(
         scaled = [
             PartialDerivative(o, slope if f is None else slope * f) for o, f in query.derivatives
         ]
-        query = replace(query, derivatives=(*scaled, PartialDerivative({}, bend * values)))
-        values = slope * values
+        linked = replace(query, derivatives=(*scaled, PartialDerivative({}, bend * values)))
+        unlinked = Functional(statistics, query, values)
+        return Functional(statistics, linked, slope * values, unlinked=unlinked)
     return Functional(statistics, query, values)
 
 

@@ -32,7 +32,7 @@ def of_the_mean(found: Functional) -> Functional:
         return found
     slopes = np.nan_to_num(likelihood.mean_slopes(found.values)[0])
     query = replace(found.query, derivatives=(PartialDerivative({}, slopes),))
-    return replace(found, query=query, values=likelihood.mean(found.values))
+    return replace(found, query=query, values=likelihood.mean(found.values), unlinked=found)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,7 +54,9 @@ class Pooled(Functional):
         query, values = Query.stacked([side.query for side in sides]), signs @ (runs @ shares)
         order = np.argsort(runs[0, :1].ravel(), kind="stable")
         fields = {"signs": signs, "shares": shares, "order": order, "stretch": np.ones(len(values))}
-        return cls(sides[0].statistics, query, values, **fields)
+        before = [side.unlinked for side in sides if side.unlinked is not None]
+        unlinked = cls.of(before, weights) if before else None
+        return cls(sides[0].statistics, query, values, unlinked=unlinked, **fields)
 
     def linked(self) -> Pooled:
         """Averages of means on the scale of the link, where a band stays among possible means."""
@@ -89,6 +91,13 @@ class Pooled(Functional):
             pooling[:, p] @ design.rows(query.take(p)).to_sparse(design.width) for p in parts
         ]
         return sum(products[1:], products[0]).tocsr()
+
+    @property
+    def is_level(self) -> bool:
+        return len(self.signs) == 1 and super().is_level
+
+    def combinations(self, points: Array) -> Any:
+        return self._combinations[points]
 
     def _thinned(self) -> tuple[Array, Array]:
         most = max(_LEAST_POINTS, _LOCAL_POINTS // len(self.values) // len(self.signs))
