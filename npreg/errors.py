@@ -46,7 +46,7 @@ class LevelWarning(NpregWarning):
 
 
 class LinkWarning(NpregWarning):
-    """A prediction lies where the link gives no valid mean, so that it is NaN."""
+    """The link gives no valid mean at a prediction, which is NaN; or it reverses a shape."""
 
 
 class SeparationWarning(NpregWarning):

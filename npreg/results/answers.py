@@ -137,6 +137,8 @@ def bias_variance(
     statistics, keys = fit.statistics, fit.frame.predictor_keys
     if statistics.likelihood.family is not None:
         raise ValueError("bias_variance is for Gaussian fits, which are linear in y")
+    if statistics.problem.shaped:
+        raise ValueError("bias_variance is for fits that are linear in y; one with shape= is not")
     asked, rows = request(fit, newdata), statistics.rows.whole
     predictors = fit.decoded(rows.columns, keys, fit.frame.index)
     spread = _call(sigma, predictors) if callable(sigma) else np.asarray(sigma, float)

@@ -8,6 +8,7 @@ import numpy as np
 
 from npreg.errors import (
     ConvergenceWarning,
+    LinkWarning,
     NpregWarning,
     RankWarning,
     SelectionWarning,
@@ -20,8 +21,9 @@ from npreg.formula.timeline import evident_order
 from npreg.formula.unused import unused_factors
 from npreg.inference.checks import MOST_LEVELS, Check, Checks
 from npreg.inference.likeness import Likeness, clearest_likeness
+from npreg.inference.shape_checks import contradicted, shape_checks
 from npreg.inference.statistics import Statistics
-from npreg.results import dependence_notes
+from npreg.results import dependence_notes, shape_notes
 from npreg.terms.options import Smooth
 
 #: A note needs this p-value, which is this many standard errors on one side...
@@ -109,6 +111,7 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
         SeparationWarning: separation,
         ConvergenceWarning: convergence,
         SelectionWarning: selection,
+        LinkWarning: shape_notes.link_messages(statistics),
         RankWarning: list(map(lowered_message, smoother.lowered())),
     }
 
@@ -121,6 +124,7 @@ class Diagnosis:
         given = statistics.dependence.timeline if statistics.dependence else self._whole.timeline
         time = given or evident_order(frame)
         self._checks = Checks(statistics, keys, time)
+        self._shapes = shape_checks(statistics)
         self._is_gaussian = statistics.likelihood.name == "Gaussian"
         self._has_ar1 = self._whole.timeline is not None
 
@@ -140,6 +144,7 @@ class Diagnosis:
             rows[f"basis size: {label}"] = Check(*basis.left_over[:2], "Zheng, on the residuals")
         for label, share in checks.concurvity.items():
             rows[f"concurvity: {label}"] = Check(share, np.nan, "share that other terms can fit")
+        rows |= {f"shape: {label}": check for label, check in self._shapes.items()}
         return {name: tuple(check) for name, check in rows.items()}
 
     def likeness(self, table: Table) -> Likeness | None:
@@ -150,8 +155,11 @@ class Diagnosis:
         return clearest_likeness(residuals, unused_factors(self._frame, table))
 
     def notes(self, likeness: Likeness | None) -> list[str]:
-        if self._checks.residuals is None:
-            return []
+        wrong = contradicted(self._statistics, self._shapes)
+        shapes = list(shape_notes.notes(self._statistics, wrong))
+        # The residuals of a wrong shape would fail other checks, whose remedies would not help.
+        if self._checks.residuals is None or wrong:
+            return shapes
         bases = map(self._basis, self._statistics.fit.written.splines)
         is_grouped = likeness is not None and self._checks.time is None  # which explains the order
         alike = (
@@ -160,7 +168,7 @@ class Diagnosis:
         )
         notes = [self._variance() or self._normality(), *alike, self._dispersion(), *bases]
         notes += dependence_notes.notes(self._frame, self._statistics, self._checks)
-        return [note for note in [*notes, self._concurvity()] if note]
+        return [note for note in [*shapes, *notes, self._concurvity()] if note]
 
     def _variance_term(self, key: str) -> str | None:
         """None for a predictor that may only name the rows or their groups."""

@@ -257,7 +257,7 @@ def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[st
             return basis, f"k={options.k[(term.curves[label] or 0) % len(options.k)]}"
     else:
         name, values = "lam", np.atleast_1d(results.smooths[label].lam)
-        basis = "K=" + "x".join(map(str, sizes(options)))
+        basis = ", ".join(["K=" + "x".join(map(str, sizes(options))), *options.shape])
     shown = ",".join(f"{value:.{4 if len(values) == 1 else 2}g}" for value in values[:3])
     return basis, f"{name}={shown}{',...' * (len(values) > 3)}"
 
