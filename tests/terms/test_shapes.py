@@ -257,7 +257,6 @@ def test_units_do_not_matter(data):
     np.testing.assert_allclose(1e8 * other.fittedvalues, fit.fittedvalues, atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")  # from nnls before scipy 1.15
 def test_a_perfect_fit_and_a_level_of_one_row(data):
     for y in (0 * data.x + 2, 3 * data.x):
         fit = npreg.smooth(f"y ~ s(x, {UP})", data.assign(y=y)).fit()
