@@ -72,7 +72,9 @@ class Functional:
         return own + self._shared_variance + independence(self.statistics, query)
 
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
-        critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)
+        critical = (
+            self._simultaneous_critical(alpha) if simultaneous else self.pointwise_critical(alpha)
+        )
         reach = self.widening * critical * self.errors
         lower, upper = self.values - reach, self.values + reach
         if not len(self.values) or (posterior := shaped_posterior(self.statistics)) is None:
@@ -81,7 +83,9 @@ class Functional:
         if self.is_level:
             # These critical values do not vary along a shaped curve, so its band keeps the shape.
             shaped = self.query.excluded | {term.label for term in self.statistics.problem.shaped}
-            others = replace(self, query=replace(self.query, excluded=shaped))._critical(alpha)
+            others = replace(self, query=replace(self.query, excluded=shaped)).pointwise_critical(
+                alpha
+            )
             own = np.max(self.statistics.critical(alpha, posterior.freedom))
             least = np.min(critical) if simultaneous else 0.0
             quantile_band(self, posterior, band, max(own, least), np.maximum(others, least))
@@ -121,14 +125,16 @@ class Functional:
     def pvalues(self) -> Array:
         """For values of 0, such that the pointwise band agrees."""
         allowance = (
-            self.widening * self._critical(0.05) / self.statistics.critical(0.05, self._freedom)
+            self.widening
+            * self.pointwise_critical(0.05)
+            / self.statistics.critical(0.05, self._freedom)
         )
         with np.errstate(all="ignore"):
             return self.statistics.tail(
                 (self.values / self.errors / allowance) ** 2, 1, self._freedom
             )
 
-    def _critical(self, alpha: float) -> Any:
+    def pointwise_critical(self, alpha: float) -> Any:
         """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""
         from scipy.special import chndtrix
 
@@ -141,7 +147,7 @@ class Functional:
     def _simultaneous_critical(self, alpha: float) -> Any:
         """The quantile of the largest standardised error over the points, by seeded simulation
         (Ruppert, Wand and Carroll 2003)."""
-        statistics, pointwise = self.statistics, self._critical(alpha)
+        statistics, pointwise = self.statistics, self.pointwise_critical(alpha)
         usable = np.flatnonzero(self.errors > 0)
         if len(usable) < 2:
             return pointwise
