@@ -56,6 +56,10 @@ class Problem:
         return [term for term in self.smooths if type(term.options) is SplineOptions]
 
     @property
+    def shaped(self) -> list[Smooth[SplineOptions]]:
+        return [term for term in self.splines if term.options.shape]
+
+    @property
     def randoms(self) -> list[Smooth[RandomOptions]]:
         return [term for term in self.smooths if term.groups]
 
@@ -111,6 +115,9 @@ class Problem:
 
     def with_smooths(self, changed: dict[str, Smooth[Any]]) -> Problem:
         return replace(self, smooths=tuple(changed.get(t.label, t) for t in self.smooths))
+
+    def without_shapes(self) -> Problem:
+        return self.with_smooths({term.label: term.with_options(shape=()) for term in self.shaped})
 
     def working_model(self, working: Working) -> Problem:
         """The same terms, as a linear model of a working response."""

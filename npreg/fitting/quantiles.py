@@ -37,7 +37,9 @@ def _spreads(problem: Problem, residuals: Sample) -> Array:
     would have spread them (James and Stein 1961)."""
     whole, logs = problem.rows.whole, np.zeros(len(residuals.values))
     free = {t.label: t.with_options(lam=None, df=None, log_lam=None) for t in problem.penalised}
-    model = replace(problem.with_smooths(free), likelihood=Gaussian(), validation=None)
+    model = replace(
+        problem.with_smooths(free).without_shapes(), likelihood=Gaussian(), validation=None
+    )
     sizes = np.abs(residuals.values - residuals.median)
     for _ in range(_ROUNDS if residuals.spread else 0):
         sds = np.exp(logs) * Sample(residuals.values / np.exp(logs), residuals.counts).spread

@@ -43,7 +43,8 @@ def resistant_location(
 ) -> Location:
     """`first` is a location to go on from, at each row."""
     whole, is_additive = problem.rows.whole, problem.likelihood.link_name == "identity"
-    plain = replace(problem, likelihood=Gaussian(), dependence=None, noise_scales={}, location=None)
+    plain = replace(problem.without_shapes(), likelihood=Gaussian(), location=None)
+    plain = replace(plain, dependence=None, noise_scales={})
 
     def shift(chunk: Chunk) -> Array | float:
         return chunk.offset if is_additive and chunk.offset is not None else 0.0

@@ -13,6 +13,8 @@ from npreg.fitting.estimate import estimate
 from npreg.inference.adaptation import Adaptation, adaptation
 from npreg.inference.newcomers import independence
 from npreg.inference.outcomes import of_outcome
+from npreg.inference.shaped_bands import cut_band, quantile_band
+from npreg.inference.shaped_posterior import shaped_posterior
 from npreg.inference.statistics import Statistics
 from npreg.terms.query import VALUE, PartialDerivative, Query
 
@@ -36,6 +38,7 @@ class Functional:
     values: Array
     widening: float = 1.0  # of the bands, for a bandwidth that was chosen from these data
     bias_ratio: float = 0.0  # the typical bias, in standard errors
+    unlinked: Functional | None = None  # the same before the link, if the delta method was used
 
     @property
     def _shared_variance(self) -> float:
@@ -70,9 +73,37 @@ class Functional:
         return own + self._shared_variance + independence(self.statistics, query)
 
     def band(self, alpha: float, simultaneous: bool) -> tuple[Array, Array]:
-        critical = self._simultaneous_critical(alpha) if simultaneous else self._critical(alpha)
+        critical = (
+            self._simultaneous_critical(alpha) if simultaneous else self.pointwise_critical(alpha)
+        )
         reach = self.widening * critical * self.errors
-        return self.values - reach, self.values + reach
+        lower, upper = self.values - reach, self.values + reach
+        if not len(self.values) or (posterior := shaped_posterior(self.statistics)) is None:
+            return lower, upper
+        band = np.array([lower, upper])
+        if self.is_level:
+            # These critical values do not vary along a shaped curve, so its band keeps the shape.
+            shaped = self.query.excluded | {term.label for term in self.statistics.problem.shaped}
+            others = replace(self, query=replace(self.query, excluded=shaped)).pointwise_critical(
+                alpha
+            )
+            own = np.max(self.statistics.critical(alpha, posterior.freedom))
+            least = np.min(critical) if simultaneous else 0.0
+            quantile_band(self, posterior, band, max(own, least), np.maximum(others, least))
+        else:
+            cut_band(self, posterior, band)
+        return band[0], band[1]
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it is neither a slope nor a difference."""
+        return not self.query.derivatives[0].orders
+
+    def combinations(self, points: Array) -> Any:
+        """Of the design's columns: a sparse row for each of these values."""
+        block = self.statistics.smoother.block
+        assert block is not None
+        return block.design.rows(self.query.take(points)).to_sparse(block.design.width)
 
     @cached_property
     def _freedom(self) -> Array | None:
@@ -95,14 +126,16 @@ class Functional:
     def pvalues(self) -> Array:
         """For values of 0, such that the pointwise band agrees."""
         allowance = (
-            self.widening * self._critical(0.05) / self.statistics.critical(0.05, self._freedom)
+            self.widening
+            * self.pointwise_critical(0.05)
+            / self.statistics.critical(0.05, self._freedom)
         )
         with np.errstate(all="ignore"):
             return self.statistics.tail(
                 (self.values / self.errors / allowance) ** 2, 1, self._freedom
             )
 
-    def _critical(self, alpha: float) -> Any:
+    def pointwise_critical(self, alpha: float) -> Any:
         """Allowing for a known ratio of bias to sd (Armstrong and Kolesar 2020)."""
         from scipy.special import chndtrix
 
@@ -115,7 +148,7 @@ class Functional:
     def _simultaneous_critical(self, alpha: float) -> Any:
         """The quantile of the largest standardised error over the points, by seeded simulation
         (Ruppert, Wand and Carroll 2003)."""
-        statistics, pointwise = self.statistics, self._critical(alpha)
+        statistics, pointwise = self.statistics, self.pointwise_critical(alpha)
         usable = np.flatnonzero(self.errors > 0)
         if len(usable) < 2:
             return pointwise
@@ -159,8 +192,9 @@ def functional(
         scaled = [
             PartialDerivative(o, slope if f is None else slope * f) for o, f in query.derivatives
         ]
-        query = replace(query, derivatives=(*scaled, PartialDerivative({}, bend * values)))
-        values = slope * values
+        linked = replace(query, derivatives=(*scaled, PartialDerivative({}, bend * values)))
+        unlinked = Functional(statistics, query, values)
+        return Functional(statistics, linked, slope * values, unlinked=unlinked)
     return Functional(statistics, query, values)
 
 
