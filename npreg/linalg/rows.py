@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.parallel import compiled
+
+#: From so many neighbouring columns on, the products of a run of slots are left to BLAS.
+_DENSE_RUN = 24
 
 
 class Rows(NamedTuple):
@@ -79,13 +82,52 @@ class Rows(NamedTuple):
     def gram(self, weights: Array, response: Array, width: int) -> Array:
         """A matrix U for which U + U' is [Z y]'W[Z y]. Such matrices add over chunks."""
         half = np.zeros((width + 1, width + 1))
-        _accumulate_gram(self.columns, self.values, weights, response, half)
+        rows, sparse = self.dense_last()
+        _accumulate_gram(*rows, sparse, weights, response, half)
+        for columns, block in rows.dense_grams(sparse, weights):
+            add_block(half, columns, columns, block)
         return half
+
+    def dense_last(self) -> tuple[Rows, int]:
+        """The same rows with any long runs of neighbouring columns last, and the slots before."""
+        columns, slots = self.columns, len(self.columns)
+        if slots < _DENSE_RUN or not _in_long_runs(columns[:, :1]).any():
+            return self, slots
+        is_dense = _in_long_runs(columns)
+        sparse, order = slots - int(is_dense.sum()), np.argsort(is_dense, kind="stable")
+        is_last = is_dense[sparse:].all()
+        return self if is_last else Rows(columns[order], self.values[order]), sparse
+
+    def _dense_groups(self, sparse: int) -> Iterator[tuple[Any, Array, Array]]:
+        """Each set of rows whose later slots have the same columns; those, and their values."""
+        columns, values = self.columns[sparse:], self.values[sparse:]
+        if not columns.size:
+            return
+        starts = columns[np.append(True, ~_follows(columns))]
+        if (starts == starts[:, :1]).all():
+            yield slice(None), columns[:, 0].astype(np.intp), values
+            return
+        order = np.lexsort(starts)
+        for own in np.split(order, 1 + np.flatnonzero(np.diff(starts[:, order]).any(axis=0))):
+            yield own, columns[:, own[0]].astype(np.intp), values.take(own, axis=1)
+
+    def dense_grams(self, sparse: int, weights: Array) -> Iterator[tuple[Array, Array]]:
+        """Some columns, and half of the weighted products of the later slots in them."""
+        for own, columns, values in self._dense_groups(sparse):
+            if (halves := weights[own] / 2).min() < 0:
+                yield columns, (values * halves) @ values.T
+            else:  # half of the work
+                scaled = values * np.sqrt(halves)
+                yield columns, scaled @ scaled.T
 
     def bilinear(self, entries: Array, stride: int, other: Rows) -> Array:
         """The diagonal of Z M Z_other', where M[a, b] is ``entries[a * stride + b]``."""
         diagonal = np.empty(self.values.shape[1])
-        _bilinear(*self, entries, stride, *other, diagonal)
+        rows, sparse = self.dense_last() if other is self else (self, len(self.values))
+        _bilinear(*rows, sparse, entries, stride, *(rows if other is self else other), diagonal)
+        for own, columns, values in rows._dense_groups(sparse):
+            block = entries[columns[:, None] * stride + columns]
+            diagonal[own] += np.einsum("ij,ij->j", block @ values, values)
         return diagonal
 
     def to_sparse(self, width: int) -> Any:
@@ -105,6 +147,23 @@ class Rows(NamedTuple):
         return np.bincount(cells.ravel(), self.values.ravel(), count * width).reshape(count, width)
 
 
+def _follows(columns: Array) -> Array:
+    """Whether each slot but the first has, in every row, the column after the previous slot's."""
+    return (np.diff(columns, axis=0) == 1).all(axis=1)
+
+
+def _in_long_runs(columns: Array) -> Array:
+    runs = np.append(0, np.cumsum(~_follows(columns)))
+    return np.bincount(runs)[runs] >= _DENSE_RUN
+
+
+def add_block(matrix: Array, rows: Array, columns: Array, block: Array) -> None:
+    """Rows and columns may repeat."""
+    np.add.at(
+        matrix.reshape(-1), (rows[:, None] * matrix.shape[1] + columns).ravel(), block.ravel()
+    )
+
+
 @compiled
 def _multiply(columns: Array, values: Array, coefficients: Array, product: Array) -> None:
     for slot in range(values.shape[0]):
@@ -121,8 +180,9 @@ def _scatter(columns: Array, values: Array, vector: Array, product: Array) -> No
 
 @compiled
 def _accumulate_gram(
-    columns: Array, values: Array, weights: Array, response: Array, half: Array
+    columns: Array, values: Array, sparse: int, weights: Array, response: Array, half: Array
 ) -> None:
+    """Without the products among the slots from `sparse` on."""
     slots, count = values.shape
     last = half.shape[0] - 1
     column = np.empty(slots, np.uint32)
@@ -136,9 +196,10 @@ def _accumulate_gram(
         for a in range(slots):
             row = column[a]
             weighted = weight * value[a]
-            for b in range(a):
+            for b in range(min(a, sparse)):
                 half[row, column[b]] += weighted * value[b]
-            half[row, row] += 0.5 * weighted * value[a]
+            if a < sparse:
+                half[row, row] += 0.5 * weighted * value[a]
             half[last, row] += weighted * y
         squares += weight * y * y
     half[last, last] += 0.5 * squares
@@ -148,6 +209,7 @@ def _accumulate_gram(
 def _bilinear(
     columns: Array,
     values: Array,
+    sparse: int,
     entries: Array,
     stride: int,
     other_columns: Array,
@@ -159,7 +221,7 @@ def _bilinear(
         for a in range(values.shape[0]):
             start = np.uint64(columns[a, i]) * np.uint64(stride)
             inner = 0.0
-            for b in range(other_values.shape[0]):
+            for b in range(other_values.shape[0] if a < sparse else sparse):
                 inner += entries[start + other_columns[b, i]] * other_values[b, i]
             total += values[a, i] * inner
         diagonal[i] = total
