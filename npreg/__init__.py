@@ -5,7 +5,7 @@
 >>> round(fit.rsquared, 1)
 0.8
 
-``help(npreg.s)``, and likewise `te`, `lo`, `kern`, `re` and `fs`, describe the terms.
+``help(npreg.s)``, and likewise `te`, `ti`, `tp`, `lo`, `kern`, `re` and `fs`, describe the terms.
 """
 
 import importlib
@@ -33,7 +33,7 @@ from npreg.results.prediction import Prediction
 from npreg.results.results import SmoothResults
 from npreg.splines.basis import linear_basis
 from npreg.splines.penalties import derivative_matrix
-from npreg.terms.constructors import kern, lo, s, te
+from npreg.terms.constructors import kern, lo, s, te, ti, tp
 from npreg.terms.random_constructors import fs, re
 
 __version__ = "0.1.0"
@@ -70,6 +70,8 @@ __all__ = [
     "smooth",
     "te",
     "theory",
+    "ti",
+    "tp",
 ]
 
 

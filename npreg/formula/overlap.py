@@ -1,6 +1,7 @@
 """What a smooth term leaves to the others, so that each means what its label says."""
 
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,20 @@ def _margins(term: Smooth[SplineOptions]) -> list[tuple[str, float | None]]:
     return list(zip(term.options.predictors, term.options.period))
 
 
+def _has_effect(terms: list[Smooth[SplineOptions]], margins: set[Any]) -> bool:
+    return any(
+        margins == set(_margins(t)) if t.options.is_interaction else margins <= set(_margins(t))
+        for t in terms
+    )
+
+
+def _is_whole(term: Smooth[SplineOptions], terms: list[Smooth[SplineOptions]]) -> bool:
+    """Whether these terms have every function of its margins. A pure interaction needs the rest."""
+    margins = _margins(term)
+    parts = (part for size in range(1, len(margins)) for part in combinations(margins, size))
+    return all(_has_effect(terms, set(part)) for part in parts)
+
+
 def _beside(
     term: Smooth[SplineOptions],
     splines: list[Smooth[SplineOptions]],
@@ -53,12 +68,17 @@ def _beside(
     columns: Columns,
 ) -> Smooth[SplineOptions]:
     margins, by = _margins(term), term.options.by
-    lower = (_margins(other) for other in splines if other.options.by == by)
-    effects = {tuple(sorted(map(margins.index, own))) for own in lower if set(own) < set(margins)}
-    term = replace(term, main_effects=tuple(sorted(effects))) if effects else term
+    lower = [o for o in splines if o.options.by == by and set(_margins(o)) < set(margins)]
+    whole = (_margins(other) for other in lower if _is_whole(other, lower))
+    effects = {tuple(sorted(map(margins.index, own))) for own in whole}
+    if term.options.is_interaction:
+        effects = set(combinations(range(len(margins)), len(margins) - 1))
+    if effects and not term.options.is_isotropic:  # which has no margins
+        term = replace(term, main_effects=tuple(sorted(effects)))
     if by is None:
         return term
-    has_common = any(o.options.by is None and set(_margins(o)) >= set(margins) for o in splines)
+    common = [other for other in splines if other.options.by is None]
+    has_common = _has_effect(common, set(margins))
     if term.levels:
         return replace(
             term, has_reference=has_common and codings[by].is_ordered and len(term.levels) > 1

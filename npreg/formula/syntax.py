@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 from patsy import ModelDesc, Origin, PatsyError
 
+from npreg.formula import spellings
 from npreg.formula.names import parse_expression
 from npreg.terms import constructors, random_constructors
 
 CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "s": constructors.s,
     "te": constructors.te,
+    "ti": constructors.ti,
+    "tp": constructors.tp,
     "lo": constructors.lo,
     "kern": constructors.kern,
     "re": random_constructors.re,
@@ -24,22 +27,6 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
 
 #: For the random effects: which argument holds the groups, how many there may be, and the usage.
 _GROUPED = {"re": (0, (1, 2), "re(g), or re(g, x) for a slope"), "fs": (1, (2,), "fs(x, g)")}
-
-_R_OPTIONS = {
-    "k": "write K=",
-    "sp": "write lam=",
-    "m": "write degree= for the basis and p= for the penalty",
-    "bs": "write degree=3 for a cubic spline, or period= for a cyclic one",
-    "fx": "write lam=0 for an unpenalised fit",
-    "method": "write select=",
-    "family": "write robust=3 for R's family='symmetric'",
-    "surface": "write exact=True",
-    "f": "write span=",
-    "frac": "write span=",
-    "iter": "write robust=",
-    "bw": "write h=",
-    "bandwidth": "write h=",
-}
 
 
 class FormulaError(PatsyError, ValueError):
@@ -189,19 +176,21 @@ def _option_names(function: str) -> list[str]:
 def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
     function = str(_smooth_name(call))
     known = _option_names(function)
+    predictors = tuple(map(ast.unparse, call.args))
+    for keyword in (keyword for keyword in call.keywords if keyword.arg == "bs"):
+        hint = spellings.basis(getattr(keyword.value, "value", None), function, predictors)
+        raise FormulaError(f"{function}() has no option bs=; {hint}", origin)
     for keyword in call.keywords:
-        if keyword.arg == "bs" and (kind := getattr(keyword.value, "value", None)) in _GROUPED:
-            spelling = f"{kind}({', '.join(map(ast.unparse, call.args))})"
-            raise FormulaError(f"{function}() has no option bs=; write {spelling}", origin)
         if keyword.arg not in known:
             close = difflib.get_close_matches(keyword.arg or "", known, 1)
             hint = f"did you mean {close[0]}=?" if close else f"it takes {', '.join(known)}"
             if function not in _GROUPED or keyword.arg in ("k", "sp"):
-                hint = _R_OPTIONS.get(keyword.arg or "", hint)
+                hint = spellings.OPTIONS.get(keyword.arg or "", hint)
             if (function, keyword.arg) == ("kern", "k"):
                 hint = "write h=, or lo(x, k=) for a count of neighbours"
+            if (function, keyword.arg) == ("tp", "m"):
+                hint = "it penalises second derivatives, or third ones with three predictors"
             raise FormulaError(f"{function}() has no option {keyword.arg}=; {hint}", origin)
-    predictors = tuple(map(ast.unparse, call.args))
     if any(isinstance(argument, ast.Constant | ast.Starred) for argument in call.args):
         raise FormulaError(
             f"{function}() takes predictors, unquoted, and then options by name, as in "
@@ -211,7 +200,12 @@ def _smooth_call(call: ast.Call, origin: Origin) -> SmoothCall:
     if not predictors or len(set(predictors)) < len(predictors):
         raise FormulaError(f"{function}() needs its predictors, each once", origin)
     if function == "s" and len(predictors) > 1:
-        raise FormulaError(f"s() takes one predictor: write te({', '.join(predictors)})", origin)
+        shown = ", ".join(predictors)
+        raise FormulaError(
+            f"s() takes one predictor: write te({shown}), or tp({shown}) if they are in the same "
+            "units, as on a map",
+            origin,
+        )
     for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
         _check_expression(argument, origin)
     options = {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}

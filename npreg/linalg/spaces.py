@@ -17,6 +17,10 @@ from npreg.linalg.rows import Rows
 #: A direction's share of a sum of penalties below which the share is rounding.
 _NO_SHARE = 1e-14
 
+#: A line may stand far clearer of the noise than any bend. So that it is then left unshrunk, the
+#: search for its lambda reaches down as if its penalty were this hard.
+_HARDEST_SHRINKAGE = 1e8
+
 
 class Eigenbasis(NamedTuple):
     """Coefficient vectors, the unpenalised ones first, and the penalties in those coordinates.
@@ -100,6 +104,39 @@ class Space:
         if len(roots) <= 2:
             return Eigenbasis.diagonal(vectors, diagonals)
         return Eigenbasis(vectors, diagonals, np.pad(left * singular, padding), loadings)
+
+
+@dataclass(frozen=True, eq=False)
+class ShrunkSpace(Space):
+    """Another space with one more penalty, after which only a constant to centre by is free."""
+
+    plain: Space | None = None
+
+    @classmethod
+    def of(cls, plain: Space, parts: Array) -> ShrunkSpace:
+        """The orthonormal rows of `parts` measure the free directions that the constraints leave,
+        but for that constant."""
+        null_space = plain.null_space[:, : int(plain.constant is not None)]
+        roots, softest = (*plain.roots, Rows.dense(parts.T)), (*plain.softest, 1.0)
+        return cls(null_space, roots, softest, plain.constant, (), plain.constraints, plain=plain)
+
+    @cached_property
+    def hardest(self) -> list[float]:
+        assert self.plain is not None
+        return [*self.plain.hardest, _HARDEST_SHRINKAGE]
+
+    def eigenbasis(self, sums: Array) -> Eigenbasis:
+        """Adding free directions to the others changes none of the plain penalties, and takes
+        them out of the new one."""
+        assert self.plain is not None
+        vectors, diagonals, root, loadings = self.plain.eigenbasis(sums)
+        parts, is_free = self.roots[-1].values.T, np.vstack([diagonals, root]).any(axis=0) == 0
+        is_free[0] &= self.constant is None or self.constraints is not None
+        free = vectors[:, is_free] @ np.linalg.inv(parts @ vectors[:, is_free])
+        vectors = vectors - free @ (parts @ vectors)
+        vectors[:, is_free] = free
+        diagonals, loadings = np.vstack([diagonals, is_free]), np.pad(loadings, ((0, 1), (0, 0)))
+        return Eigenbasis(vectors, diagonals, root, loadings)
 
 
 class Block(NamedTuple):

@@ -8,6 +8,7 @@ from npreg.arrays import Array
 from npreg.plots import canvas, text
 from npreg.plots.term import Term
 from npreg.rounding import rounding
+from npreg.terms.shrinkage import VANISHED_EDF
 
 _SIZE, _LEVELS, _MOST_DOTS = 100, 12, 2000
 
@@ -16,6 +17,9 @@ _LEAST_REACH, _MOST_REACH = 0.04, 0.12
 
 #: Away from the data it may pass their highest or lowest point by this share of the range.
 _OVERSHOOT = 0.03
+
+#: A thin plate is drawn to scale, unless one side is this many times the other.
+_LONGEST_MAP = 4
 
 
 class Surface:
@@ -33,6 +37,10 @@ class Surface:
         term, heights = self.term, np.ma.masked_array(self.heights, self.is_blank)
         if term.is_whole:
             self._map(ax, heights, term.quantity, levels=_LEVELS, cmap="viridis")
+            return
+        if term.smooth.edf < VANISHED_EDF:  # colours would make a pattern of what little is left
+            bar, _ = self._map(ax, 0 * heights, term.quantity, levels=[-1, 1], colors="0.94")
+            bar.set_ticks([0], labels=["no effect"])
             return
         # White is no effect, and the two colours are its two directions.
         reach = min(max(np.abs(heights).max(), 1e-300), 100 if term.ratio else np.inf)
@@ -84,6 +92,10 @@ class Surface:
                 zorder=3,
                 clip_on=False,
             )
+        width, height = (np.ptp(axis) for axis in mesh)
+        is_map = getattr(self.term.smooth, "is_isotropic", False)
+        if is_map and 1 / _LONGEST_MAP < width / height < _LONGEST_MAP:
+            ax.set_aspect("equal")
         if held := [f"{name} = {text.value(grid[name][0])}" for name in names[2:]]:
             text.title(ax, "at " + ", ".join(held))
         text.label_axes(ax, *map(text.axis_name, self.data))

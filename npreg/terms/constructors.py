@@ -1,4 +1,4 @@
-"""s, te, lo and kern: the functions that a formula calls, which validate and document its terms."""
+"""The functions that a formula calls for its smooth terms, which validate and document them."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from npreg import limits
 from npreg.arrays import Array
 from npreg.local.kernels import KERNELS
 from npreg.splines.basis import checked_knots
+from npreg.splines.thin_plate import PENALTY_ORDER, SMOOTHNESS, powers
 from npreg.terms import validation as check
 from npreg.terms.options import LocalOptions, SplineOptions
 
@@ -118,11 +119,101 @@ def te(
     >>> list(npreg.smooth("NOx ~ te(C, E)", ethanol).fit().lam.index)
     ['te(C, E)[C]', 'te(C, E)[E]']
     """
+    return _spline(
+        x, K, degree, p, _of_margins("te", x, knots), lam, df, select, log_lam, period, by
+    )
+
+
+def ti(
+    *x: str,
+    K: Any = None,
+    degree: Any = 3,
+    p: Any = 2,
+    knots: Any = "uniform",
+    lam: Any = None,
+    df: float | None = None,
+    select: str = "reml",
+    log_lam: Any = None,
+    period: Any = None,
+    by: str | None = None,
+) -> SplineOptions:
+    """The pure interaction: a tensor product that averages to 0 along each of its predictors.
+
+    Write it beside the main effects, as in ``s(x) + s(z) + ti(x, z)``. Its test is then that of
+    additivity (Wood 2017, section 5.6.3).
+
+    Parameters
+    ----------
+    *x : expression
+        Two or more predictors.
+    K, degree, p, knots, lam, df, select, log_lam, period, by
+        As for `te`. `K` counts a margin's constant, which the term leaves out; `df` does not.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> fit = npreg.smooth("NOx ~ s(C) + s(E) + ti(C, E)", npreg.datasets.load("ethanol")).fit()
+    >>> print(fit.terms.loc["ti(C, E)", "pvalue"] < 0.001)
+    True
+    """
+    knots = _of_margins("ti", x, knots)
+    options = _spline(x, K, degree, p, knots, lam, df, select, log_lam, period, by)
+    return replace(options, is_interaction=True)
+
+
+def tp(
+    *x: str,
+    K: int | None = None,
+    lam: Any = None,
+    df: float | None = None,
+    select: str = "reml",
+    log_lam: Any = None,
+    by: str | None = None,
+) -> SplineOptions:
+    """A thin plate regression spline (Wood 2003), for predictors in the same units, as on a map.
+
+    It is equally smooth in every direction, so the fit stays the same when the map is rotated,
+    reflected, shifted or rescaled as a whole. It minimises RSS + lam * the integral of all the
+    squared second derivatives; with three predictors, of the third. For different units use `te`.
+
+    Parameters
+    ----------
+    *x : expression
+        One to three predictors.
+    K : int, optional
+        The number of basis functions in all. By default it grows until it no longer limits the fit.
+        There are no more than distinct locations. On a symmetric grid there may be one or two more
+        than `K`, since shapes that are rotations of each other are kept together.
+    lam, df, select, log_lam, by
+        As for `s`. A plane has ``df=3``.
+
+    Examples
+    --------
+    >>> import npreg
+    >>> air = npreg.datasets.load("airquality")
+    >>> fit = npreg.smooth("Ozone ~ tp(scale(Wind), scale(Temp), df=10)", air).fit()
+    >>> round(fit.edf, 2)
+    10.0
+    """
+    if len(x) not in PENALTY_ORDER:
+        raise ValueError(f"tp() takes 1 to 3 predictors, not {len(x)}; use te() or several terms")
+    if check.is_sequence(K):
+        raise ValueError("K is one number, for the whole surface; te() has one for each predictor")
+    if K is not None:
+        K = check.whole("K", K, len(powers(len(x))) + 1, limits.MAX_THIN_PLATE_SIZE)
+    options = _spline(
+        x[:1], K, 1, PENALTY_ORDER[len(x)], "quantile", lam, df, select, log_lam, None, by
+    )
+    degree, period = (SMOOTHNESS[len(x)],), (None,) * len(x)
+    return replace(options, predictors=x, degree=degree, period=period, is_isotropic=True)
+
+
+def _of_margins(function: str, x: tuple[str, ...], knots: Any) -> Any:
+    """One list of knots serves every margin."""
     if len(x) < 2:
-        raise ValueError("te() takes two or more predictors; use s() for one")
-    if check.is_sequence(knots) and not any(np.ndim(k) or isinstance(k, str) for k in knots):
-        knots = [knots] * len(x)
-    return _spline(x, K, degree, p, knots, lam, df, select, log_lam, period, by)
+        raise ValueError(f"{function}() takes two or more predictors; use s() for one")
+    is_one = check.is_sequence(knots) and not any(np.ndim(k) or isinstance(k, str) for k in knots)
+    return [knots] * len(x) if is_one else knots
 
 
 def lo(
@@ -330,6 +421,8 @@ def _spline(
     by: str | None,
 ) -> SplineOptions:
     check.at_most_one(lam=lam, df=df, log_lam=log_lam)
+    if isinstance(select, bool):
+        raise ValueError("select= names a criterion; for mgcv's select=TRUE write fit(shrink=True)")
     count = len(x)
     if lam is not None:
         lam = np.array([check.positive("lam", v, True) for v in check.numbers("lam", lam).tolist()])

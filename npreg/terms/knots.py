@@ -12,6 +12,7 @@ from npreg.local.predictors import tie_gap
 from npreg.rounding import rounding
 from npreg.splines.basis import wrap
 from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.plates import place_plate, sites
 
 #: Knots and periods that were computed or printed may miss their mark by this share of the range.
 SLACK = 1e-9
@@ -19,10 +20,15 @@ SLACK = 1e-9
 #: A penalty is the range of x to a power, and must stay well inside the range of a float.
 _MOST_DECADES = 200
 
+#: A thin plate's locations are told apart up to this number, or twice its K.
+_SITES = 1024
+
 
 def default_size(options: SplineOptions, margin: int) -> int:
     """Where K starts from, before it grows."""
     margins, degree = len(options.predictors), options.degree[margin]
+    if options.is_isotropic:
+        return {1: 20, 2: 100, 3: 150}[margins]
     if margins == 1:
         return 40 if degree == 1 else 20
     return max({2: 8, 3: 5}.get(margins, 4), options.p[margin] + 1)
@@ -43,6 +49,8 @@ def place_knots(
 ) -> Smooth[Any]:
     """The term with arrays in place of its rules for the knots. `values` are its distinct ones."""
     options = smooth.options
+    if options.is_isotropic:
+        return smooth if options.plate else place_plate(smooth, rows, *sizes(options))
     needs_values = max(options.p, default=0) > 2 or any(
         isinstance(k, str) and k != "uniform" for k in options.knots
     )
@@ -67,7 +75,12 @@ def _check_spread(
 
 
 def distinct_values(smooth: Smooth[Any], rows: RowSource) -> list[Array]:
-    """Of each predictor, in order, and within one period if it has one. Near ties count once."""
+    """Of each predictor, in order, and within one period if it has one. Near ties count once.
+
+    A thin plate has one table of `sites` instead.
+    """
+    if smooth.options.is_isotropic:
+        return [sites(smooth, rows, max(_SITES, 2 * sizes(smooth.options)[0]))]
     found = []
     for margin in range(len(smooth.options.K)):
         _check_spread(smooth, rows, margin, math.inf)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.splines.thin_plate import powers
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,10 @@ class SplineOptions:
     adaptive: bool | None = None
     #: Once it is learned: for each margin, the penalty's weights in each knot interval.
     stiffness: tuple[Array, ...] = ()
+    is_interaction: bool = False  # of ti
+    #: Of tp, whose predictors make one margin: `K`, `degree`, `p` and `knots` have one entry.
+    is_isotropic: bool = False
+    plate: tuple[Any, ...] = ()  # its `ThinPlate`, once that is placed
 
     @property
     def is_selected(self) -> bool:
@@ -95,6 +101,7 @@ class Setting(NamedTuple):
     held: float | None = None
     df: float | None = None
     grid: Array | None = None  # of logarithms
+    is_shrinkage: bool = False  # whether its penalty is the one on the null space
 
     @property
     def is_selected(self) -> bool:
@@ -104,6 +111,9 @@ class Setting(NamedTuple):
 #: Writing any of these asks for the textbook smoother. The first four also fix its numbers.
 _FIXING = frozenset({"K", "knots", "lam", "df"})
 _TEXTBOOK = _FIXING | {"degree", "p", "log_lam", "knot rule"}
+
+#: It cannot be the name of a margin.
+_SHRINKAGE = "[null space]"
 
 Options = TypeVar("Options", SplineOptions, RandomOptions, LocalOptions)
 
@@ -120,6 +130,7 @@ class Smooth(Generic[Options]):
     #: The sets of a tensor product's margins whose effects are other terms'.
     main_effects: tuple[tuple[int, ...], ...] = ()
     by_origin: float = 0.0  # from which a numeric by= is measured
+    shrinks: bool = False  # whether it may vanish: see shrinkage.py
 
     def __post_init__(self) -> None:
         options = self.options
@@ -206,14 +217,37 @@ class Smooth(Generic[Options]):
         labelled = {f"{self.label}[{self.options.by}={name}]": level for level, name in levels}
         return {**labelled} or {self.label: None}
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether it leaves its constant to other terms. A varying coefficient keeps it."""
+        return self.options.by is None or bool(self.levels)
+
+    @cached_property
+    def shrunk_powers(self) -> list[tuple[int, ...]]:
+        """The monomials that only shrinkage penalises: those that are free, and the term's own."""
+        options = self.options
+        if not self.shrinks or not isinstance(options, SplineOptions):
+            return []
+        if options.is_isotropic:
+            return powers(len(options.predictors))[self.is_centred :]
+        free = (range(min(p, 1) if period else p) for p, period in zip(options.p, options.period))
+        others = self.main_effects + ((),) * self.is_centred
+        return [
+            own
+            for own in product(*free)
+            if not any(set(np.flatnonzero(own)) <= set(effect) for effect in others)
+        ]
+
     def parameter_labels(self) -> list[str]:
         """A name for each of the term's smoothing parameters."""
         options = self.options
         if isinstance(options, RandomOptions) and options.is_curve:
             return [f"{self.label}[{part}]" for part in ("level", "slope", "bend")]
-        if len(options.predictors) <= 1 or (isinstance(options, LocalOptions) and options.nearest):
-            return list(self.curves)
-        return [f"{curve}[{name}]" for curve in self.curves for name in options.predictors]
+        is_shared = options.nearest if isinstance(options, LocalOptions) else options.is_isotropic
+        parts = [f"[{name}]" for name in options.predictors]
+        parts = [""] if is_shared or len(parts) <= 1 else parts
+        parts += [_SHRINKAGE] * bool(self.shrunk_powers)
+        return [curve + part for curve in self.curves for part in parts]
 
     def settings(self) -> list[Setting]:
         options, names, curves = self.options, self.parameter_labels(), list(self.curves)
@@ -230,8 +264,11 @@ class Smooth(Generic[Options]):
             )
         held = [None] * len(names) if given is None else given.tolist() * (len(names) // len(given))
         return [
-            Setting(name, self.label, curves[i // each], value, options.df, grids[i % each])
+            Setting(
+                name, self.label, curves[i // each], value, options.df, grids[i % each], is_last
+            )
             for i, (name, value) in enumerate(zip(names, held))
+            for is_last in [bool(self.shrunk_powers) and i % each == each - 1]
         ]
 
     def held_at(self, values: dict[str, float]) -> Smooth[Options]:

@@ -1,4 +1,4 @@
-"""A spline term with its knots placed: a basis, or a tensor product of them, times any by=."""
+"""A spline term with its knots placed: a basis, a tensor product or a thin plate, times any by=."""
 
 import math
 from functools import partial, reduce
@@ -9,12 +9,20 @@ import numpy as np
 from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
 from npreg.linalg.rows import Rows
-from npreg.linalg.spaces import Block, Space
+from npreg.linalg.spaces import Block, ShrunkSpace, Space
 from npreg.splines.basis import Basis
 from npreg.splines.penalties import curve_space
+from npreg.splines.thin_plate import ThinPlate
 from npreg.terms.options import Smooth, SplineOptions
 from npreg.terms.query import PartialDerivative, Query
 from npreg.terms.term import Grouping
+
+
+def is_banded(smooth: Smooth[SplineOptions]) -> bool:
+    """Whether its rows and its penalty tie only neighbouring coefficients together."""
+    options = smooth.options
+    is_wide = options.period[0] or options.by or options.is_isotropic or smooth.shrinks
+    return len(options.predictors) == 1 and not is_wide
 
 
 class SplineTerm:
@@ -22,14 +30,19 @@ class SplineTerm:
         """The options must hold the knots themselves: see `place_knots`."""
         self.smooth, self.label, self.options = smooth, smooth.label, smooth.options
         margins = zip(self.options.knots, self.options.degree, self.options.period)
-        self.bases = [Basis(np.asarray(k), degree, bool(period)) for k, degree, period in margins]
-        self.curve_size = math.prod(basis.size for basis in self.bases)
+        self.plate = ThinPlate(*self.options.plate) if self.options.is_isotropic else None
+        self.bases: list[Basis] = []
+        if self.plate:
+            self.curve_size = self.slots = self.plate.size
+        else:
+            self.bases = [Basis(np.asarray(k), d, bool(period)) for k, d, period in margins]
+            self.curve_size = math.prod(basis.size for basis in self.bases)
+            self.slots = math.prod(degree + 1 for degree in self.options.degree)
         self.size = len(smooth.curves) * self.curve_size
-        self.slots = math.prod(degree + 1 for degree in self.options.degree)
 
     @property
     def is_banded(self) -> bool:
-        return len(self.bases) == 1 and not self.bases[0].cyclic and self.options.by is None
+        return is_banded(self.smooth)
 
     @property
     def grouping(self) -> Grouping | None:
@@ -53,6 +66,13 @@ class SplineTerm:
             rows = self._times_by(rows, query.columns, orders, by)
         return rows if factor is None else rows.scaled(factor)
 
+    def folded(self, coefficients: Array) -> tuple["SplineTerm", Array]:
+        """A term and coefficients that give the same values sooner: a plate's rows are costly."""
+        if not self.plate or len(self.smooth.curves) > 1:
+            return self, coefficients
+        plate, coefficients = self.plate.folded(coefficients[: self.size])
+        return SplineTerm(self.smooth.with_options(plate=plate)), coefficients
+
     def _times_by(self, rows: Rows, columns: Columns, orders: dict[str, int], by: str) -> Rows:
         order, multiplier = orders.get(by, 0), columns[by] - self.smooth.by_origin
         if by not in self.options.predictors:
@@ -62,6 +82,9 @@ class SplineTerm:
 
     def _curve_rows(self, columns: Columns, orders: dict[str, int]) -> Rows:
         keys = self.options.predictors
+        if self.plate:
+            points = np.array([columns[key] for key in keys])
+            return self.plate.rows(points, [orders.get(key, 0) for key in keys])
         rows = self.bases[0].rows(columns[keys[0]], orders.get(keys[0], 0))
         for key, basis in zip(keys[1:], self.bases[1:]):
             rows = rows.kronecker(basis.rows(columns[key], orders.get(key, 0)), basis.size)
@@ -69,12 +92,26 @@ class SplineTerm:
 
     @cached_property
     def space(self) -> Space:
-        """Of one curve. A tensor product penalises each line of its coefficients along a margin."""
+        """Of one curve."""
+        shrunk, is_centred = self.smooth.shrunk_powers, self.smooth.is_centred
+        stiffness = self.options.stiffness
+        space = self.plate.space(is_centred, *stiffness) if self.plate else self._product_space()
+        if not shrunk:
+            return space
+        if self.plate:
+            return ShrunkSpace.of(space, space.null_space.T[is_centred:])
+        # A polynomial's part in a curve is measured by least squares on the coefficients.
+        lines = [np.linalg.qr(margin.null_space)[0].T for margin in space.margins or [space]]
+        parts = [reduce(np.kron, (line[k] for line, k in zip(lines, own))) for own in shrunk]
+        return ShrunkSpace.of(space, np.array(parts))
+
+    def _product_space(self) -> Space:
+        """A tensor product penalises each line of its coefficients along a margin."""
         stiffness = self.options.stiffness or [None] * len(self.bases)
         margins = tuple(map(curve_space, self.bases, self.options.p, stiffness))
         shape, effects = [basis.size for basis in self.bases], self.smooth.main_effects
         null_space = reduce(np.kron, (margin.null_space for margin in margins))
-        is_centred = null_space.size and (self.options.by is None or self.smooth.levels)
+        is_centred = null_space.size and self.smooth.is_centred
         return Space(
             null_space,
             tuple(_along(margin.roots[0], shape, axis) for axis, margin in enumerate(margins)),
@@ -85,7 +122,7 @@ class SplineTerm:
         )
 
     def blocks(self, start: int) -> list[Block]:
-        names, each, size = self.smooth.parameter_labels(), len(self.bases), self.curve_size
+        names, each, size = self.smooth.parameter_labels(), len(self.space.roots), self.curve_size
         return [
             Block(label, slice(first, first + size), self.space, tuple(names[i * each :][:each]))
             for i, label in enumerate(self.smooth.curves)

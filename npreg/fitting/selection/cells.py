@@ -16,6 +16,9 @@ from npreg.splines.basis import Basis, wrap
 from npreg.terms.options import Smooth
 from npreg.terms.random import level_at
 
+#: A row that is as near to a second site, to this share, lies between two patches.
+_BETWEEN = 1e-6
+
 
 class Cells:
     """`count` bins along each predictor, in each level of a factor. They share out its distinct
@@ -35,11 +38,7 @@ class Cells:
         return wrap(x, self._values[margin][0], period) if period else x
 
     def multipliers(self, chunk: Chunk) -> Array | None:
-        """Of the curve, if by= is a number."""
-        term = self._term
-        if term.options.by is None or term.levels:
-            return None
-        return chunk.columns[term.options.by] - term.by_origin
+        return multipliers(self._term, chunk)
 
     def sums(self, lines: Callable[[Chunk], Sequence[Array]]) -> Array:
         """Of each of the `lines`, which have a value for each row. They are the first axis."""
@@ -59,6 +58,37 @@ class Cells:
             return sums
 
         return self._rows.reduce(summarise).reshape(-1, *self.shape)
+
+
+def multipliers(term: Smooth[Any], chunk: Chunk) -> Array | None:
+    """Of the curve, if by= is a number."""
+    return None if term.is_centred else chunk.columns[term.options.by] - term.by_origin
+
+
+def patch_sums(
+    term: Smooth[Any],
+    rows: RowSource,
+    sites: Sequence[Array],
+    lines: Callable[[Chunk], Sequence[Array]],
+) -> tuple[Array, ...]:
+    """For each set of sites, sums like those of `Cells` over the rows nearest to each site. No axis
+    has a part in that. The rows that lie between patches come last."""
+    from scipy.spatial import KDTree
+
+    trees = list(map(KDTree, sites))
+
+    def summarise(chunk: Chunk) -> tuple[Array, ...]:
+        points = np.column_stack([chunk.columns[key] for key in term.options.predictors])
+        levels, found, sums = chunk.columns[term.keys[-1]] if term.levels else 0, lines(chunk), []
+        for tree in trees:
+            (distances, nearest), shape = tree.query(points, 2), (term.level_count, tree.n + 1)
+            is_inside = distances[:, 0] < (1 - _BETWEEN) * distances[:, 1]
+            cells = levels * shape[1] + np.where(is_inside, nearest[:, 0], tree.n)
+            totals = [np.bincount(cells, line, math.prod(shape)) for line in found]
+            sums.append(np.reshape(totals, (-1, *shape)))
+        return tuple(sums)
+
+    return rows.reduce(summarise)
 
 
 def _locator(values: Array, count: int) -> tuple[Basis, Array]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +21,14 @@ from npreg.fitting.selection.cell_means import cell_means
 from npreg.fitting.selection.criteria import Criterion
 from npreg.fitting.selection.lack_of_fit import LackOfFit, lack_of_fit
 from npreg.fitting.selection.random_sizes import RandomSizes
+from npreg.fitting.selection.spectrum import learn_spectrum
 from npreg.fitting.selection.stiffness import Shape, learn_shape
 from npreg.fitting.smoother import spare
 from npreg.likelihoods.likelihood import Likelihood
-from npreg.limits import MAX_BLOCK_ENTRIES
+from npreg.limits import MAX_BLOCK_ENTRIES, MAX_THIN_PLATE_SIZE
 from npreg.terms.knots import distinct_values, place_knots, sizes
 from npreg.terms.options import Smooth, SplineOptions
+from npreg.terms.spline import is_banded
 
 #: Where growth stops: for the banded solver, and for a term in the dense one.
 _MOST_BANDED, _MOST_DENSE = 50_000, 1_000
@@ -35,7 +37,7 @@ _MOST_BANDED, _MOST_DENSE = 50_000, 1_000
 _RANDOM_ROOM = 3
 
 #: The edf that a basis function can give without limiting the fit. Straight pieces give less.
-_ROOM_LINEAR, _ROOM_CUBIC = 0.3, 0.6
+_ROOM_LINEAR, _ROOM_CUBIC, _ROOM_PLATE = 0.3, 0.6, 0.75
 
 #: A fit is clearly better if its leave-one-out loss is lower by this many standard errors.
 _CLEARLY = 2.0
@@ -60,6 +62,9 @@ _SKEWED = 1.2
 #: An automatic surface starts with at most one coefficient to this many rows, or else at this K.
 _ROWS_A_COEFFICIENT, _LEAST_MARGIN = 8, 5
 
+#: The same for a thin plate, whose functions lie only where the rows are.
+_ROWS_A_PLATE_FUNCTION, _LEAST_PLATE = 2, 30
+
 
 class BasisCheck(NamedTuple):
     size: int
@@ -77,7 +82,8 @@ def check_basis(
     term: Smooth[SplineOptions], values: Sequence[Array], block: PenalisedSmoother
 ) -> BasisCheck:
     edf, size = 1 + max(block.curves[label].edf for label in term.curves), _size(term)
-    shares = (_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in term.options.degree)
+    shares = [_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in term.options.degree]
+    shares = [_ROOM_PLATE] if term.options.is_isotropic else shares
     has_room = math.prod(map(len, values)) > _VALUES_A_FUNCTION * size
     crowding = edf / (size * math.prod(shares))
     left_over = lack_of_fit(term, values, block)
@@ -113,6 +119,8 @@ class Growth:
         growing = [term for term in problem.splines if can_grow(term)]
         is_reml = bool(growing) and Criterion.of(problem).name == "reml"
         self._automatic = {term.label for term in growing if is_reml and term.is_automatic}
+        self._plates = {t.label for t in growing if t.options.is_isotropic} & self._automatic
+        self._automatic -= self._plates
         curves = {t.label for t in growing if len(t.options.predictors) == 1} & self._automatic
         self._open = [term for term in growing if term.label not in curves]
         self._shaped = [
@@ -130,7 +138,8 @@ class Growth:
         }
         for term in (term for term in problem.pilot if term.label in curves):
             (knots,), (stiffness,) = term.options.knots, term.options.stiffness
-            self._shapes[term.label] = Shape(knots, stiffness, float(np.median(term.options.lam)))
+            lams: Any = [s.held for s in term.settings() if not s.is_shrinkage]
+            self._shapes[term.label] = Shape(knots, stiffness, float(np.median(lams)))
         self._noise, self._is_growing = math.inf, bool(self._open)
         self._random = RandomSizes(problem)
         self._is_provisional = False
@@ -146,8 +155,12 @@ class Growth:
 
     def _first_size(self, term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
         options, count = term.options, len(term.options.K)
+        rows = self.problem.rows.survey.observations / len(term.curves)
+        if options.is_isotropic:
+            room = min(rows / _ROWS_A_PLATE_FUNCTION, self._most(term), *sizes(options))
+            size = max(room, min(_LEAST_PLATE, *sizes(options)), 2 * (options.df or 0))
+            return term.with_options(K=(min(int(size), MAX_THIN_PLATE_SIZE),))
         if term.label in self._automatic:
-            rows = self.problem.rows.survey.observations / len(term.curves)
             fill = max(int((rows / _ROWS_A_COEFFICIENT) ** (1 / count)), _LEAST_MARGIN)
             values = self._values[term.label]
             filled = (min(size, fill, len(own) + 2) for size, own in zip(sizes(options), values))
@@ -166,10 +179,11 @@ class Growth:
     def starts(self) -> dict[str, float]:
         """Lambdas from which a search can start."""
         return {
-            name: shape.lam
+            setting.name: shape.lam
             for label, shape in self._shapes.items()
             if shape.lam and label in self._automatic
-            for name in self._splines[label].parameter_labels()
+            for setting in self._splines[label].settings()
+            if not setting.is_shrinkage
         }
 
     def placed(self) -> Problem:
@@ -214,7 +228,16 @@ class Growth:
         if is_learning:
             self._learn(replace(self.problem, likelihood=likelihood), block)
         is_larger = not was_pilot and self._random.advance(block)
-        return (self._is_growing and self._grow(block)) or is_learning or is_larger
+        is_stiffer = self._stiffen(block)  # a size is judged under its learned penalty
+        return is_stiffer or (self._is_growing and self._grow(block)) or is_learning or is_larger
+
+    def _stiffen(self, block: PenalisedSmoother) -> bool:
+        plain = [t for t in block.problem.splines if t.label in self._plates and not t.is_learned]
+        for term in plain:
+            noise = self.problem.noise_scales.get(term.label) or _noise(block)
+            learned = term.with_options(stiffness=(learn_spectrum(term, block, noise),))
+            self._sized = self._sized | {term.label: learned}
+        return bool(plain)
 
     def _learn(self, problem: Problem, block: PenalisedSmoother | None) -> None:
         """A shape is learned against all that the other terms leave, and again if that shrinks."""
@@ -235,7 +258,7 @@ class Growth:
             before, sized = self._smaller
             self._is_growing = False
             is_selected = any(term.options.is_selected for term in self._open)
-            if is_selected and block.edf > _ALIKE * before.edf:
+            if is_selected and block.edf > _ALIKE * before.edf and not self._was_full(block):
                 self._sized = sized
                 return True
             return False
@@ -245,10 +268,20 @@ class Growth:
         self._sized = self._sized | larger
         return bool(larger)
 
+    def _was_full(self, block: PenalisedSmoother) -> bool:
+        """Whether the step relieved a full plate, whose bias its bands would not show, and stayed
+        well short of interpolation."""
+        assert self._smaller is not None
+        (before, sized), rows = self._smaller, self.problem.rows.survey.observations
+        return _ROWS_A_PLATE_FUNCTION * block.edf < rows and any(
+            before.curves[curve].edf > _ROOM_PLATE * _size(sized[label])
+            for label in self._plates
+            for curve in sized[label].curves
+        )
+
     def _is_banded(self, term: Smooth[SplineOptions]) -> bool:
-        problem, options = self.problem, term.options
-        is_plain = len(options.K) == 1 and not (options.period[0] or options.by)
-        is_plain &= term.is_open or problem.likelihood.is_quadratic
+        problem = self.problem
+        is_plain = is_banded(term) and (term.is_open or problem.likelihood.is_quadratic)
         return problem.is_lone and is_plain and "rho" not in problem.likelihood.parameters
 
     def _most(self, term: Smooth[SplineOptions]) -> int:
@@ -283,6 +316,8 @@ class Growth:
                     bins = (options.period[m] or own[-1] - own[0]) / check.left_over.widths[m]
                 if rules[m] == "uniform" or written.label in self._automatic:
                     wanted = max(wanted, _KNOTS_A_BIN * bins)
+                if options.is_isotropic and check.crowding <= 1:  # a doubling might gain nothing
+                    wanted = max(wanted, bins)
                 is_skewed = bins > _SKEWED * min(check.left_over.bins, len(own))
                 is_beyond = _KNOTS_A_BIN * bins > min(most, 2 * len(own))
                 if (
@@ -297,7 +332,7 @@ class Growth:
         if new_sizes == sizes(options) and all(a is b for a, b in zip(rules, options.knots)):
             return None
         kept = (k if isinstance(rule, str) else None for k, rule in zip(new_sizes, rules))
-        return current.with_options(K=tuple(kept), knots=tuple(rules))
+        return current.with_options(K=tuple(kept), knots=tuple(rules), stiffness=(), plate=())
 
 
 def _noise(block: PenalisedSmoother) -> float:
