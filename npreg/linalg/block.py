@@ -28,7 +28,7 @@ from npreg.linalg.grouped import (
     eliminate,
     group_products,
 )
-from npreg.linalg.rows import Rows
+from npreg.linalg.rows import Rows, add_block
 from npreg.linalg.solver import Solver
 from npreg.linalg.spaces import Block
 from npreg.parallel import chunks, map_threads, one_blas_thread
@@ -50,7 +50,13 @@ class BlockSolver(Solver):
 
     def summarise(self, rows: Rows, weights: Array, response: Array) -> Array:
         half, centred = np.zeros(self._shape), response - self.centre
-        accumulate_arrow(*rows, weights, centred, self.layout.positions, self._slots, half)
+        (rows, sparse), positions = rows.dense_last(), self.layout.positions
+        accumulate_arrow(*rows, sparse, weights, centred, positions, self._slots, half)
+        for columns, block in rows.dense_grams(sparse, weights):
+            slots = self._slots[columns]  # a product stands in the row of its earlier slot
+            add_block(
+                half, positions[columns], slots, block * (1 + np.sign(slots - slots[:, None]))
+            )
         return half
 
     def gram(self, summary: Array) -> Arrow:

@@ -232,6 +232,7 @@ def _bilinear(
 def accumulate_arrow(
     columns: Array,
     values: Array,
+    sparse: int,
     weights: Array,
     response: Array,
     positions: Array,
@@ -251,10 +252,11 @@ def accumulate_arrow(
         weight, y = weights[i], response[i]
         for a in range(count):
             weighted, own_start, own_slot = weight * value[a], start[a], slot[a]
-            for b in range(a):
+            for b in range(min(a, sparse)):
                 place = own_start + slot[b] if own_slot <= slot[b] else start[b] + own_slot
                 flat[place] += weighted * value[b]
-            flat[own_start + own_slot] += 0.5 * weighted * value[a]
+            if a < sparse:
+                flat[own_start + own_slot] += 0.5 * weighted * value[a]
             flat[own_start + end] += weighted * y
         squares += weight * y * y
     half[half.shape[0] - 1, last] += squares
