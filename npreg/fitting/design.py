@@ -14,6 +14,7 @@ from npreg.linalg.spaces import Block
 from npreg.parallel import CHUNK_ROWS, fill_chunks, run_chunks
 from npreg.terms.parametric import ParametricPart
 from npreg.terms.query import Query
+from npreg.terms.spline import SplineTerm
 from npreg.terms.term import Term
 
 #: A chunk of the design holds about this many entries, and at least this many rows.
@@ -33,9 +34,9 @@ class Design:
         found = (term.blocks(start) for term, start in zip(self.terms, self.starts))
         return {block.label: block for blocks in found for block in blocks}
 
-    def _parts(self, query: Query) -> Iterator[tuple[int, Rows]]:
+    def _parts(self, query: Query, terms: Sequence[Term]) -> Iterator[tuple[int, Rows]]:
         """Each term's rows, with the column at which they start."""
-        for term, start in zip(self.terms, self.starts):
+        for term, start in zip(terms, self.starts):
             for derivative in query.derivatives if query.concerns(term.label) else ():
                 if (rows := term.rows(query, derivative)) is None:
                     continue
@@ -46,7 +47,7 @@ class Design:
 
     def rows(self, query: Query) -> Rows:
         parts = []
-        for start, rows in self._parts(query):
+        for start, rows in self._parts(query, self.terms):
             if start:
                 np.add(rows.columns, np.uint32(start), out=rows.columns)
             parts.append(rows)
@@ -65,11 +66,14 @@ class Design:
         return fill_chunks(on_chunk, query.count, self.chunk_rows)
 
     def times(self, query: Query, coefficients: Array) -> Array:
-        product = np.zeros(query.count)
+        product, terms, own = np.zeros(query.count), list(self.terms), {}
+        for i, (term, start) in enumerate(zip(self.terms, self.starts)):
+            if isinstance(term, SplineTerm):
+                terms[i], own[start] = term.folded(coefficients[start:])
 
         def add_chunk(chunk: slice) -> None:
-            for start, rows in self._parts(query.take(chunk)):
-                rows.times(coefficients[start:], add_to=product[chunk])
+            for start, rows in self._parts(query.take(chunk), terms):
+                rows.times(own.get(start, coefficients[start:]), add_to=product[chunk])
 
         run_chunks(add_chunk, query.count, self.chunk_rows)
         return product
