@@ -57,8 +57,9 @@ class StoredSolution:
 _FIELDS = {
     Coding: "kind levels origin zone is_calendar is_ordered is_open",
     ParametricTerm: "label names factors level_counts numerics coding centres",
-    Smooth: "label levels written has_reference main_effects by_origin",
-    SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness",
+    Smooth: "label levels written has_reference main_effects by_origin shrinks",
+    SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness "
+    "is_interaction is_isotropic plate",
     RandomOptions: "predictors K degree p knots period lam df select log_lam by "
     "groups counts cells",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize "
