@@ -34,7 +34,8 @@ from npreg.results.results import SmoothResults
 from npreg.results.saving import from_content
 from npreg.storage import archive
 from npreg.terms.query import Query
-from npreg.terms.validation import one_of, whole
+from npreg.terms.shrinkage import with_shrinkage
+from npreg.terms.validation import flag, one_of, whole
 
 
 class SmoothModel:
@@ -114,8 +115,8 @@ class SmoothModel:
         Parameters
         ----------
         formula : str
-            Such as ``"y ~ s(x) + lo(u, v) + C(g)"``: any patsy terms, and `s`, `te`, `lo` and
-            `kern`. It is Python, and is run.
+            Such as ``"y ~ s(x) + lo(u, v) + C(g)"``: any patsy terms, and `s`, `te`, `ti`, `tp`,
+            `lo` and `kern`. It is Python, and is run.
         data : DataFrame or dict
             A pandas or polars frame, or a dict of columns. It is copied from, and never changed.
         weights : str or array_like, optional
@@ -199,7 +200,9 @@ class SmoothModel:
         groups: Any = None,
         time: Any = None,
         validation: Any = None,
+        shrink: bool = False,
         maxiter: int = 150,
+        **unknown: Any,
     ) -> SmoothResults:
         """Choose the smoothing and fit. The model does not change.
 
@@ -228,6 +231,9 @@ class SmoothModel:
             a series. With no dates and no such grid, "HAC" takes the rows as they stand.
         validation : DataFrame or dict, optional
             Choose the smoothing by the prediction error on these other rows.
+        shrink : bool
+            Let every smooth shrink to nothing, by one more penalty on its straight part (Marra and
+            Wood 2011): mgcv's ``select=TRUE``. Not with local terms, or a held `lam` or `df`.
         maxiter : int
             The most steps of iteratively reweighted least squares.
 
@@ -247,6 +253,9 @@ class SmoothModel:
         >>> model.fit(cov_type="cluster", cov_kwds={"groups": "Month"}).df_resid_inference
         4.0
         """
+        for name in unknown:
+            hint = "; for mgcv's select=TRUE write shrink=True, and a criterion goes in a term"
+            raise TypeError(f"fit() has no option {name}={hint * (name == 'select')}")
         cov_type, table = one_of("cov_type", cov_type, COV_TYPES), self._source and self._source[0]
         if (
             cov_type != "nonrobust"
@@ -265,6 +274,7 @@ class SmoothModel:
             if found
             else self._with_errors(ar1, groups, time)
         )
+        problem = replace(problem, smooths=with_shrinkage(problem.smooths, flag("shrink", shrink)))
         if maxiter != problem.most_iterations:
             problem = replace(problem, most_iterations=whole("maxiter", maxiter, 1, 1_000_000))
         if validation is not None:
@@ -272,7 +282,7 @@ class SmoothModel:
         if variance is None:
             fit = LabelledFit(self._frame, Statistics(estimate(problem), cov_type))
         else:
-            fit = self._with_variance(problem, variance, cov_type)
+            fit = self._with_variance(problem, variance, cov_type, shrink)
         fit.source = self._source and self._source[0]
         timeline = found.timeline if found else problem.rows.whole.timeline
         if timeline is not None and table is not None:
@@ -312,7 +322,9 @@ class SmoothModel:
             y = y - per_row(recipe.offset_column, "offset", rows.table)[rows.complete]
         return Validation(Query(rows.columns, len(y)), y)
 
-    def _with_variance(self, problem: Problem, terms: str, cov_type: str) -> LabelledFit:
+    def _with_variance(
+        self, problem: Problem, terms: str, cov_type: str, shrink: bool
+    ) -> LabelledFit:
         if self.family is not None:
             raise ValueError(
                 "variance= is for a Gaussian response; other families fix the variance"
@@ -329,7 +341,8 @@ class SmoothModel:
         frame = replace(
             self._frame.with_terms(terms, *self._source), frequencies=self._frame.frequencies
         )
-        spread = Problem(InMemory(frame.chunk()), frame.parametric, frame.smooths, Gaussian())
+        smooths = with_shrinkage(frame.smooths, shrink)
+        spread = Problem(InMemory(frame.chunk()), frame.parametric, smooths, Gaussian())
         spread = replace(spread, dependence=problem.dependence)
         mean, variance, reference = estimate_with_variance(problem, spread)
         noise = Statistics(variance, cov_type if problem.dependence else "nonrobust")

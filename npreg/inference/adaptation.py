@@ -81,7 +81,8 @@ def adaptation(statistics: Statistics) -> Adaptation | None:
             * ADAPTATION_DF
             / max(edf, 1)
             for setting in curves
-            if setting.held and (edf := 1 + block.curves[setting.curve].edf) < _NEGLIGIBLE
+            if setting.held and not setting.is_shrinkage
+            if (edf := 1 + block.curves[setting.curve].edf) < _NEGLIGIBLE
         }
         _KNOWN[statistics] = Adaptation(block, factors) if factors else None
     return _KNOWN.get(statistics)

@@ -116,6 +116,7 @@ def combined(own: Test, pvalues: list[float]) -> Test:
 def _doubled(term: Smooth[Any], times: int, problem: Problem, replaced: float) -> Smooth[Any]:
     """A spline gets 1, 2, 4... degrees of freedom more than it has anyway. A window halves."""
     if not isinstance(term.options, LocalOptions):
+        term = replace(term, shrinks=False)
         least = max(SplineTerm(term).space.null_space.shape[1], replaced + 1)
         return term.with_options(lam=None, df=least + 2**times)
     top = widest(LocalTerm(term, problem.rows))
