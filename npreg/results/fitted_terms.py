@@ -96,7 +96,7 @@ class FittedTerm:
 
 
 class FittedSpline(FittedTerm):
-    """One curve of an ``s`` or ``te`` term, from ``results.smooths[label]``.
+    """One curve of an ``s``, ``te``, ``ti`` or ``tp`` term, from ``results.smooths[label]``.
 
     Examples
     --------
@@ -113,17 +113,22 @@ class FittedSpline(FittedTerm):
         assert self._smoother.block is not None
         self._block = self._smoother.block
         self._curve = SplineTerm(Smooth(term.label, term.with_options(by=None).options))
+        self._roots = self._block.design.blocks[label].space.roots
+        #: Whether it is a ``tp`` term.
+        self.is_isotropic: bool = term.options.is_isotropic
 
     @property
     def K(self) -> Any:
         """The number of basis functions; for ``te``, of each margin."""
-        return _one_or_each([basis.size for basis in self._curve.bases])
+        return _one_or_each([basis.size for basis in self._curve.bases] or [self._curve.size])
 
     @property
     def knots(self) -> Any:
-        """Where the polynomial pieces meet; for ``te``, on each margin."""
+        """Where the polynomial pieces meet; for ``te``, on each margin. The centres of ``tp``."""
         codings = [self._fit.frame.recipe.codings[k] for k in self._term.options.predictors]
-        return _one_or_each([c.decode(b.knots) for c, b in zip(codings, self._curve.bases)])
+        plate = self._curve.plate
+        knots = plate.places if plate else [basis.knots for basis in self._curve.bases]
+        return _one_or_each([coding.decode(own) for coding, own in zip(codings, knots)])
 
     @property
     def period(self) -> Any:
@@ -132,7 +137,7 @@ class FittedSpline(FittedTerm):
 
     @property
     def lam(self) -> Any:
-        """The smoothing parameter; for ``te``, of each margin."""
+        """The smoothing parameter; for ``te``, of each margin. Any for ``shrink=True`` is last."""
         return _one_or_each([s.held for s in self._term.settings() if s.curve == self.label])
 
     @property
@@ -149,13 +154,13 @@ class FittedSpline(FittedTerm):
     @property
     def penalty_matrix(self) -> Any:
         """The sparse Q for which b'Qb is the roughness; for ``te``, of each margin."""
-        roots = [root.to_sparse(self._curve.size) for root in self._curve.space.roots]
+        roots = [root.to_sparse(self._curve.size) for root in self._roots]
         return _one_or_each([(root.T @ root).tocsr() for root in roots])
 
     @property
     def penalty(self) -> Any:
         """The roughness b'Qb; for ``te``, of each margin."""
-        slopes = (root.times(self.coefficients) for root in self._curve.space.roots)
+        slopes = (root.times(self.coefficients) for root in self._roots)
         return _one_or_each([float((values**2).sum()) for values in slopes])
 
     @property

@@ -303,7 +303,7 @@ class Diagnosis:
         if not (written.options.is_selected and is_limiting and check.has_room):
             return None
         remedy = (
-            "Give a larger K, or knots='quantile'."
+            "Give a larger K" + ("." if written.options.is_isotropic else ", or knots='quantile'.")
             if is_open
             else "Raise K, or leave it out so that it is chosen."
         )

@@ -224,10 +224,12 @@ def _check_degree(term: Smooth[Any], derivatives: tuple[PartialDerivative, ...])
     options = term.options
     for orders, _ in derivatives:
         own = np.array([orders.get(key, 0) for key in options.predictors])
-        needed = own.sum(keepdims=True) if isinstance(options, LocalOptions) else own
+        is_plate = getattr(options, "is_isotropic", False)
+        needed = own.sum(keepdims=True) if isinstance(options, LocalOptions) or is_plate else own
         if orders.keys() <= set(term.keys) and (needed > options.degree).any():
             most = needed.max()
             remedy = f"refit with degree={most} or more" if most <= 3 else "3 is the highest"
+            remedy = "it breaks at the centres; write te() or s()" if is_plate else remedy
             raise ValueError(f"{term.label} has no derivative of order {most}: {remedy}")
 
 
@@ -248,7 +250,10 @@ def _outside(fit: LabelledFit, term: Smooth[Any], rows: NewRows, bounds: Any = N
         if count and (is_local or not term.options.period[margin]):
             ends = fit.frame.recipe.codings[key].decode(np.array([low, high]))
             first, last = (f"{end:g}" if isinstance(end, float) else end for end in ends)
-            how = "is extrapolated" if is_local else "goes on linearly"
+            is_linear = not (
+                is_local or (term.options.is_isotropic and len(term.options.period) > 1)
+            )
+            how = "goes on linearly" if is_linear else "is extrapolated"
             messages.append(
                 f"{count} of {len(x)} points lie outside the range of {key} in the fit ({first} to "
                 f"{last}); {term.label} {how} there."

@@ -14,6 +14,7 @@ from npreg.results.notes import fit_messages, listed
 from npreg.results.rendering import Block, SmoothSummary
 from npreg.terms.knots import sizes
 from npreg.terms.options import LocalOptions, Smooth
+from npreg.terms.shrinkage import VANISHED_EDF
 
 if TYPE_CHECKING:
     from npreg.results.results import SmoothResults
@@ -22,6 +23,9 @@ _CRITERIA = {"reml": "REML", "gcv": "GCV", "cv": "CV", "aicc": "AICc", "validati
 
 #: A term with more coefficients or curves than this gets one row, to keep the summary to a screen.
 _MOST_ROWS = 20
+
+#: Few maps are so many times as long as they are wide.
+_UNLIKE = 10
 
 
 def summarise(results: SmoothResults, alpha: float) -> SmoothSummary:
@@ -265,6 +269,12 @@ def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[st
 def _remarks(results: SmoothResults) -> list[str]:
     fit = results.labelled_fit
     remarks = list(fit.statistics.smoother.approximations)
+    shrunk = [k for term in fit.statistics.problem.splines if term.shrinks for k in term.curves]
+    if gone := [label for label in shrunk if results.smooths[label].edf < VANISHED_EDF]:
+        remarks.append(
+            f"shrink=True has taken {listed(gone)} out of the fit. A band that is then narrow "
+            "reflects that choice, and does not rule out a small effect."
+        )
     factors = [term.label for term in fit.frame.parametric.terms if len(term.names) > _MOST_ROWS]
     if factors:
         remarks.append(
@@ -287,6 +297,15 @@ def _remarks(results: SmoothResults) -> list[str]:
                     f"The lines of {term.label} fan out from {key} = 0, far from the data. "
                     f"Unless that is meant, write center({key})."
                 )
+    for plate in (term for term in fit.statistics.problem.splines if term.options.is_isotropic):
+        ranges = [
+            np.ptp(fit.statistics.rows.survey.bounds[key]) for key in plate.options.predictors
+        ]
+        if max(ranges) > _UNLIKE * min(ranges):
+            remarks.append(
+                f"{plate.label} takes its predictors to be in the same units, but their ranges "
+                f"differ {max(ranges) / min(ranges):,.0f}-fold. If the units differ, write te()."
+            )
     for term in fit.frame.smooths:
         if term.by_origin:
             remarks.append(
