@@ -1,5 +1,6 @@
 """What the engine relies on in every kind of term."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from npreg.fitting.penalised import penalised_term
 from npreg.terms.knots import place_knots
 from npreg.terms.local import LocalTerm
 from npreg.terms.query import PartialDerivative, Query
+from npreg.terms.shrinkage import with_shrinkage
 
 DATA = sample(200).assign(o=lambda data: pd.Categorical(data.g, ordered=True))
 
@@ -42,6 +44,24 @@ TERMS = {
     "g + te(x, z, K=4, by=g)": (48, 4),
     "s(x) + te(x, z, K=5)": (25, 4),
     "s(x) + s(z) + te(x, z, K=5)": (25, 4),
+    "ti(x, z, K=5)": (25, 4),
+    "g + ti(x, z, K=4, by=g)": (48, 4),
+    "ti(x, z, w, K=4)": (64, 8),
+    "tp(x, K=6)": (6, 2),
+    "tp(x, z, K=9)": (9, 3),
+    "tp(x, z, w, K=14)": (14, 10),
+    "g + tp(x, z, K=9, by=g)": (27, 3),
+    "tp(x, z, K=9, by=x)": (9, 3),
+    "shrunk s(x, K=9, degree=3)": (9, 1),
+    "shrunk s(x, K=9, p=3)": (9, 1),
+    "shrunk s(x, K=9, period=1)": (9, 1),
+    "shrunk s(x, K=9, period=1, by=z)": (9, 0),
+    "shrunk s(x, K=6, degree=3, by=z)": (6, 0),
+    "shrunk g + s(x, K=6, degree=3, by=g)": (18, 1),
+    "shrunk te(x, z, K=[5, 6])": (30, 1),
+    "shrunk te(x, z, w, K=4)": (64, 1),
+    "shrunk tp(x, z, K=9)": (9, 1),
+    "shrunk tp(x, z, K=9, by=w)": (9, 0),
     "re(g)": (4, 0),
     "re(g, x)": (4, 0),
     "re(g, within=x > 0.5)": (7, 0),
@@ -57,7 +77,8 @@ TERMS = {
 @cache
 def built(terms):
     with quietly():
-        problem = npreg.smooth(f"y ~ {terms}", DATA)._problem
+        problem = npreg.smooth(f"y ~ {terms.removeprefix('shrunk ')}", DATA)._problem
+    problem = replace(problem, smooths=with_shrinkage(problem.smooths, "shrunk" in terms))
     rows = problem.rows
     found = [
         *problem.parametric.terms,
@@ -86,8 +107,13 @@ def test_size_and_slots(terms):
     assert np.count_nonzero(matrix(term, columns), axis=1).max() == term.slots
 
 
-@every_term
-@pytest.mark.parametrize("lower", [{}, {"x": 1}, {"z": 1}, {"x": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("terms", "lower"),
+    # A plate in two dimensions offers slopes alone: higher derivatives have a pole at each centre.
+    [(terms, lower) for terms in TERMS for lower in ({}, {"x": 1}, {"z": 1})]
+    + [(terms, {"x": 2}) for terms in TERMS if "tp(x, z, K" not in terms],
+    ids=str,
+)
 def test_derivatives_against_differences(terms, lower):
     """Beyond the data too. No point is within a step of a knot, where a derivative may jump."""
     (term, columns), step = built(terms), 1e-6
@@ -152,7 +178,11 @@ def test_a_row_uses_only_the_columns_of_its_own_level(terms):
         assert not matrix(term, columns)[grouping.at(columns)[:, None] != levels].any()
 
 
-@pytest.mark.parametrize("terms", [terms for terms in TERMS if "K=" in terms])
+@pytest.mark.parametrize(
+    "terms",
+    [terms for terms in TERMS if "K=" in terms]
+    + ["shrunk ti(x, z, K=5)", "shrunk s(x) + te(x, z, K=5)", "shrunk ti(x, z, w, K=4)"],
+)
 def test_the_eigenbasis_carries_the_penalties(terms):
     term, columns = built(terms)
     block = term.blocks(0)[0]
@@ -164,7 +194,12 @@ def test_the_eigenbasis_carries_the_penalties(terms):
 
 @pytest.mark.parametrize(
     ("terms", "averaged", "size"),
-    [("s(x) + te(x, z, K=5)", "z", 20), ("s(x) + s(z) + te(x, z, K=5)", "xz", 16)],
+    [
+        ("s(x) + te(x, z, K=5)", "z", 20),
+        ("s(x) + s(z) + te(x, z, K=5)", "xz", 16),
+        ("ti(x, z, K=5)", "xz", 16),
+        ("shrunk ti(x, z, K=5)", "xz", 16),
+    ],
 )
 def test_a_surface_leaves_out_main_effects_that_other_terms_have(terms, averaged, size):
     term, columns = built(terms)
