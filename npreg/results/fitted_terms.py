@@ -15,6 +15,9 @@ from npreg.terms.query import VALUE, Query
 from npreg.terms.random import RandomTerm
 from npreg.terms.spline import SplineTerm
 
+#: A lower edf is shown as 0.00.
+_VANISHED = 0.005
+
 
 def fitted_terms(fit: LabelledFit) -> dict[str, Any]:
     kinds = {SplineOptions: FittedSpline, RandomOptions: FittedRandom, LocalOptions: FittedLocal}
@@ -58,6 +61,11 @@ class FittedTerm:
     def edf(self) -> float:
         """The term's share of the trace, without its constant."""
         return self._smoother.curves[self.label].edf
+
+    @property
+    def has_vanished(self) -> bool:
+        """Whether its penalties have left nothing of it, as ``shrink=True`` can."""
+        return bool(self.edf < _VANISHED)
 
     @property
     def _rows(self) -> Any:

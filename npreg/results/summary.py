@@ -14,7 +14,6 @@ from npreg.results.notes import fit_messages, listed
 from npreg.results.rendering import Block, SmoothSummary
 from npreg.terms.knots import sizes
 from npreg.terms.options import LocalOptions, Smooth
-from npreg.terms.shrinkage import VANISHED_EDF
 
 if TYPE_CHECKING:
     from npreg.results.results import SmoothResults
@@ -270,7 +269,7 @@ def _remarks(results: SmoothResults) -> list[str]:
     fit = results.labelled_fit
     remarks = list(fit.statistics.smoother.approximations)
     shrunk = [k for term in fit.statistics.problem.splines if term.shrinks for k in term.curves]
-    if gone := [label for label in shrunk if results.smooths[label].edf < VANISHED_EDF]:
+    if gone := [label for label in shrunk if results.smooths[label].has_vanished]:
         remarks.append(
             f"shrink=True has taken {listed(gone)} out of the fit. A band that is then narrow "
             "reflects that choice, and does not rule out a small effect."
