@@ -98,7 +98,7 @@ class Rows(NamedTuple):
         is_last = is_dense[sparse:].all()
         return self if is_last else Rows(columns[order], self.values[order]), sparse
 
-    def _dense_groups(self, sparse: int) -> Iterator[tuple[Any, Array, Array]]:
+    def dense_groups(self, sparse: int) -> Iterator[tuple[Any, Array, Array]]:
         """Each set of rows whose later slots have the same columns; those, and their values."""
         columns, values = self.columns[sparse:], self.values[sparse:]
         if not columns.size:
@@ -113,7 +113,7 @@ class Rows(NamedTuple):
 
     def dense_grams(self, sparse: int, weights: Array) -> Iterator[tuple[Array, Array]]:
         """Some columns, and half of the weighted products of the later slots in them."""
-        for own, columns, values in self._dense_groups(sparse):
+        for own, columns, values in self.dense_groups(sparse):
             if (halves := weights[own] / 2).min() < 0:
                 yield columns, (values * halves) @ values.T
             else:  # half of the work
@@ -125,7 +125,7 @@ class Rows(NamedTuple):
         diagonal = np.empty(self.values.shape[1])
         rows, sparse = self.dense_last() if other is self else (self, len(self.values))
         _bilinear(*rows, sparse, entries, stride, *(rows if other is self else other), diagonal)
-        for own, columns, values in rows._dense_groups(sparse):
+        for own, columns, values in rows.dense_groups(sparse):
             block = entries[columns[:, None] * stride + columns]
             diagonal[own] += np.einsum("ij,ij->j", block @ values, values)
         return diagonal

@@ -8,7 +8,6 @@ from npreg.arrays import Array
 from npreg.plots import canvas, text
 from npreg.plots.term import Term
 from npreg.rounding import rounding
-from npreg.terms.shrinkage import VANISHED_EDF
 
 _SIZE, _LEVELS, _MOST_DOTS = 100, 12, 2000
 
@@ -38,7 +37,7 @@ class Surface:
         if term.is_whole:
             self._map(ax, heights, term.quantity, levels=_LEVELS, cmap="viridis")
             return
-        if term.smooth.edf < VANISHED_EDF:  # colours would make a pattern of what little is left
+        if term.smooth.has_vanished:  # colours would make a pattern of what little is left
             bar, _ = self._map(ax, 0 * heights, term.quantity, levels=[-1, 1], colors="0.94")
             bar.set_ticks([0], labels=["no effect"])
             return

@@ -6,9 +6,6 @@ from typing import Any
 
 from npreg.terms.options import LocalOptions, Smooth
 
-#: A curve with a lower edf, which is shown as 0.00, has vanished.
-VANISHED_EDF = 0.005
-
 
 def with_shrinkage(smooths: tuple[Smooth[Any], ...], shrink: bool) -> tuple[Smooth[Any], ...]:
     """Random effects have no free part, and stay as they are."""

@@ -67,6 +67,12 @@ def scores(fit, data):
     return ((fit.fittedvalues - data.truth) ** 2).mean(), covered
 
 
+def binary_coverage(data, seed):
+    chance = 1 / (1 + np.exp(data.truth.mean() - data.truth))
+    data = data.assign(truth=chance, y=np.random.default_rng(seed).binomial(1, chance))
+    return scores(npreg.smooth("y ~ tp(x, z)", data, family="binomial").fit(), data)[1]
+
+
 def accuracy(replicates=6):
     keys = list(product(TRUTHS, ["uniform", "clustered", "grid"], [200, 1000], range(replicates)))
     cases = [surface(*key) for key in keys]
@@ -79,6 +85,7 @@ def accuracy(replicates=6):
         table[[name, f"cover {name}"]] = [
             scores(npreg.smooth(f"y ~ {term}", d).fit(), d) for d in cases
         ]
+    table["cover binary"] = [binary_coverage(data, seed) for seed, data in enumerate(cases)]
     table.index = pd.MultiIndex.from_tuples(keys, names=["truth", "design", "n", "seed"])
     means = table.groupby(["truth", "design", "n"]).mean()
     pairs = [("auto", "k30"), ("auto", "k100"), ("K30", "k30"), ("K100", "k100")]
@@ -88,6 +95,8 @@ def accuracy(replicates=6):
     print(ratios.join(means["cover auto"]).round(3).to_string())
     print("geometric means", np.exp(np.log(ratios).mean()).round(3).to_dict())
     print("coverage", means["cover auto"].groupby("truth").mean().round(3).to_dict())
+    print(ratios.groupby("truth").agg(lambda own: np.exp(np.log(own).mean())).round(2))
+    print(means["cover binary"].groupby(["truth", "n"]).mean().unstack().round(3))
     print("coverage in all", means["cover auto"].mean().round(3))
 
 
