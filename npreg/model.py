@@ -37,7 +37,8 @@ from npreg.results.results import SmoothResults
 from npreg.results.saving import from_content
 from npreg.storage import archive
 from npreg.terms.query import Query
-from npreg.terms.validation import is_sequence, numbers, one_of, whole
+from npreg.terms.shrinkage import with_shrinkage
+from npreg.terms.validation import flag, is_sequence, numbers, one_of, whole
 
 
 class SmoothModel:
@@ -117,8 +118,8 @@ class SmoothModel:
         Parameters
         ----------
         formula : str
-            Such as ``"y ~ s(x) + lo(u, v) + C(g)"``: any patsy terms, and `s`, `te`, `lo` and
-            `kern`. It is Python, and is run.
+            Such as ``"y ~ s(x) + lo(u, v) + C(g)"``: any patsy terms, and `s`, `te`, `ti`, `tp`,
+            `lo` and `kern`. It is Python, and is run.
         data : DataFrame or dict
             A pandas or polars frame, or a dict of columns. It is copied from, and never changed.
         weights : str or array_like, optional
@@ -205,7 +206,9 @@ class SmoothModel:
         time: Any = None,
         validation: Any = None,
         q: Any = None,
+        shrink: bool = False,
         maxiter: int = 150,
+        **unknown: Any,
     ) -> Any:
         """Choose the smoothing and fit. The model does not change.
 
@@ -237,6 +240,9 @@ class SmoothModel:
         q : float or list of float, optional
             For ``family="quantile"``: the share of the responses that is to lie below the curve.
             By default, the median.
+        shrink : bool
+            Let every smooth shrink to nothing, by one more penalty on its straight part (Marra and
+            Wood 2011): mgcv's ``select=TRUE``. Not with local terms, or a held `lam` or `df`.
         maxiter : int
             The most steps of iteratively reweighted least squares.
 
@@ -257,6 +263,9 @@ class SmoothModel:
         >>> model.fit(cov_type="cluster", cov_kwds={"groups": "Month"}).df_resid_inference
         4.0
         """
+        for name in unknown:
+            hint = "; for mgcv's select=TRUE write shrink=True, and a criterion goes in a term"
+            raise TypeError(f"fit() has no option {name}={hint * (name == 'select')}")
         cov_type, table = one_of("cov_type", cov_type, COV_TYPES), self._source and self._source[0]
         if (
             cov_type != "nonrobust"
@@ -275,13 +284,14 @@ class SmoothModel:
             if found
             else self._with_errors(ar1, groups, time)
         )
+        problem = replace(problem, smooths=with_shrinkage(problem.smooths, flag("shrink", shrink)))
         if maxiter != problem.most_iterations:
             problem = replace(problem, most_iterations=whole("maxiter", maxiter, 1, 1_000_000))
         if validation is not None:
             problem = replace(problem, validation=self._validation(validation))
         levels = _quantile_levels(q, problem)
         if variance is not None:
-            fits = [self._with_variance(problem, variance, cov_type)]
+            fits = [self._with_variance(problem, variance, cov_type, shrink)]
         else:
             estimates = estimate_quantiles(problem, levels) if levels else [estimate(problem)]
             fits = [LabelledFit(self._frame, Statistics(own, cov_type)) for own in estimates]
@@ -326,7 +336,9 @@ class SmoothModel:
             y = y - per_row(recipe.offset_column, "offset", rows.table)[rows.complete]
         return Validation(Query(rows.columns, len(y)), y)
 
-    def _with_variance(self, problem: Problem, terms: str, cov_type: str) -> LabelledFit:
+    def _with_variance(
+        self, problem: Problem, terms: str, cov_type: str, shrink: bool
+    ) -> LabelledFit:
         if self.family is not None:
             raise ValueError(
                 "variance= is for a Gaussian response; other families fix the variance"
@@ -343,7 +355,8 @@ class SmoothModel:
         frame = replace(
             self._frame.with_terms(terms, *self._source), frequencies=self._frame.frequencies
         )
-        spread = Problem(InMemory(frame.chunk()), frame.parametric, frame.smooths, Gaussian())
+        smooths = with_shrinkage(frame.smooths, shrink)
+        spread = Problem(InMemory(frame.chunk()), frame.parametric, smooths, Gaussian())
         spread = replace(spread, dependence=problem.dependence)
         mean, variance, reference = estimate_with_variance(problem, spread)
         noise = Statistics(variance, cov_type if problem.dependence else "nonrobust")

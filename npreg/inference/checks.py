@@ -190,11 +190,7 @@ class Checks:
     def bases(self) -> dict[str, BasisCheck]:
         block, rows = self._statistics.smoother.block, self._statistics.rows
         terms = self._statistics.problem.splines
-        return {
-            t.label: check_basis(t, distinct_values(t, rows), block.of(t.predictor))
-            for t in terms
-            if block
-        }
+        return {t.label: check_basis(t, distinct_values(t, rows), block) for t in terms if block}
 
     @cached_property
     def concurvity(self) -> dict[str, float]:

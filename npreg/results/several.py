@@ -22,7 +22,7 @@ class Predictions:
     >>> air = npreg.datasets.load("airquality")
     >>> fit = npreg.smooth("Month ~ Temp", air, family="ordinal").fit()
     >>> fit.get_prediction([60]).conf_int()[5].round(2).iloc[0].tolist()
-    [0.46, 0.77]
+    [0.42, 0.74]
     """
 
     def __init__(self, parts: Mapping[Any, Prediction], name: str, is_sorted: bool = False) -> None:

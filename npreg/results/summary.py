@@ -26,6 +26,9 @@ _MOST_ROWS = 20
 #: A quantile gets a note with fewer rows beyond it than this for each degree of freedom.
 _ROWS_BEYOND = 2
 
+#: Few maps are so many times as long as they are wide.
+_UNLIKE = 10
+
 
 def summarise(results: SmoothResults, alpha: float) -> SmoothSummary:
     problem = results.labelled_fit.statistics.problem
@@ -299,6 +302,12 @@ def _settings(results: SmoothResults, term: Smooth[Any], label: str) -> tuple[st
 def _remarks(results: SmoothResults) -> list[str]:
     fit = results.labelled_fit
     remarks = list(fit.statistics.smoother.approximations)
+    shrunk = [k for term in fit.statistics.problem.splines if term.shrinks for k in term.curves]
+    if gone := [label for label in shrunk if results.smooths[label].has_vanished]:
+        remarks.append(
+            f"shrink=True has taken {listed(gone)} out of the fit. A band that is then narrow "
+            "reflects that choice, and does not rule out a small effect."
+        )
     factors = [term.label for term in fit.frame.parametric.terms if len(term.names) > _MOST_ROWS]
     if factors:
         remarks.append(
@@ -321,6 +330,15 @@ def _remarks(results: SmoothResults) -> list[str]:
                     f"The lines of {term.label} fan out from {key} = 0, far from the data. "
                     f"Unless that is meant, write center({key})."
                 )
+    for plate in (term for term in fit.statistics.problem.splines if term.options.is_isotropic):
+        ranges = [
+            np.ptp(fit.statistics.rows.survey.bounds[key]) for key in plate.options.predictors
+        ]
+        if max(ranges) > _UNLIKE * min(ranges):
+            remarks.append(
+                f"{plate.label} takes its predictors to be in the same units, but their ranges "
+                f"differ {max(ranges) / min(ranges):,.0f}-fold. If the units differ, write te()."
+            )
     for term in fit.frame.smooths:
         if term.by_origin:
             remarks.append(

@@ -59,9 +59,9 @@ class StoredSolution:
 _FIELDS = {
     Coding: "kind levels origin zone is_calendar is_ordered is_open",
     ParametricTerm: "label names factors level_counts numerics coding centres predictor",
-    Smooth: "label levels written has_reference main_effects by_origin predictor",
+    Smooth: "label levels written has_reference main_effects by_origin predictor shrinks",
     SplineOptions: "predictors K degree p knots period lam df select log_lam by adaptive stiffness "
-    "shape",
+    "shape is_interaction is_isotropic plate",
     RandomOptions: "predictors K degree p knots period lam df select log_lam by "
     "groups counts cells",
     LocalOptions: "predictors nearest width degree kernels df select exact robust normalize "
