@@ -43,6 +43,10 @@ class _OneBlasThread(ContextDecorator):
         self.lock = threading.Lock()
         self._start_afresh()
 
+    def __reduce__(self) -> str:
+        """Each process has its own."""
+        return "one_blas_thread"
+
     def _start_afresh(self) -> None:
         self._caller, self._threads = _Caller(), 0
         self._shared: list[tuple[Any, int]] = []

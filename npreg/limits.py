@@ -30,3 +30,9 @@ EXACT_BACKFIT_ROWS = 3_000
 
 #: Each row's information is a matrix over the levels of a categorical response.
 MAX_RESPONSE_LEVELS = 50
+
+#: Of a Dask DataFrame, a seeded sample of so many rows is kept in memory.
+SAMPLE_ROWS = 100_000
+
+#: Quantile knots and a thin plate's centres are exact on one up to so many values or rows.
+MOST_GATHERED = 2**20

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from os import PathLike
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from npreg.arrays import Array
 from npreg.data.source import InMemory, RowSource
 from npreg.errors import warn
 from npreg.fitting.estimate import estimate
 from npreg.fitting.problem import Problem, Validation
 from npreg.fitting.quantiles import estimate_quantiles
 from npreg.fitting.variance import estimate_with_variance
-from npreg.formula.dependence import read_dependence
+from npreg.formula.dependence import cluster_columns, read_dependence
 from npreg.formula.frame import Frame, build_frame, capture_scope
 from npreg.formula.future import series_ends
+from npreg.formula.partitioned import Partitioned
+from npreg.formula.partitions import is_partitioned
+from npreg.formula.reading import Selection
 from npreg.formula.recipe import per_row
+from npreg.formula.scan import Scan, clustered
 from npreg.formula.table import Table
 from npreg.formula.timeline import time_order
 from npreg.inference.sandwiches import COV_TYPES
@@ -122,6 +129,7 @@ class SmoothModel:
             `lo` and `kern`. It is Python, and is run.
         data : DataFrame or dict
             A pandas or polars frame, or a dict of columns. It is copied from, and never changed.
+            Or a Dask DataFrame, which is first read by `fit`.
         weights : str or array_like, optional
             Inverse variances, as in WLS; the numbers of trials for a binomial proportion, or of
             outcomes for an ordinal or multinomial level. Rows of weight 0 are left out.
@@ -168,32 +176,28 @@ class SmoothModel:
             )
         if offset is not None and likelihood.key == "multinomial":
             raise ValueError("offset= is for one linear predictor, and a multinomial has several")
-        scope, table = capture_scope(eval_env, depth=1), Table(data)
-        frame = build_frame(
-            formula,
-            table,
-            scope,
-            weights=weights,
-            offset=offset,
-            exposure=exposure,
-            frequencies=freq_weights,
-            subset=subset,
-            missing=missing,
-            family=likelihood.key,
-        )
-        rows = InMemory(frame.chunk())
+        scope = capture_scope(eval_env, depth=1)
+        selection = Selection(weights, offset, exposure, freq_weights, subset, missing)
+        if is_partitioned(data):
+            check = partial(_check_response, likelihood)
+            return PartitionedModel(
+                formula, likelihood, Scan(formula, data, scope, selection, likelihood.key, check)
+            )
+        frame = build_frame(formula, table := Table(data), scope, selection, likelihood.key)
+        return cls._checked(frame, InMemory(frame.chunk()), likelihood, (table.snapshot(), scope))
+
+    @classmethod
+    def _checked(
+        cls, frame: Frame, rows: RowSource, likelihood: Likelihood, source: Any
+    ) -> SmoothModel:
         size = max(map(abs, rows.survey.y_bounds))
         if size and not 1 / MAX_RESPONSE < size < MAX_RESPONSE:
             raise ValueError(
                 f"the response is of size {size:.0e}, so its squares overflow; rescale it"
             )
         if any(likelihood.is_outside(np.array(rows.survey.y_bounds))):
-            first = np.argmax(likelihood.is_outside(frame.y))
-            raise ValueError(
-                f"{frame.recipe.response} is {frame.y[first]:g} in row {frame.index[first]}, but a "
-                f"{likelihood.name} response must {likelihood.support}"
-            )
-        return cls(frame, rows, likelihood.adapted(rows), (table.snapshot(), scope))
+            _check_response(likelihood, frame.recipe.response, frame.y, frame.index)
+        return SmoothModel(frame, rows, likelihood.adapted(rows), source)
 
     def fit(
         self,
@@ -284,6 +288,10 @@ class SmoothModel:
             if found
             else self._with_errors(ar1, groups, time)
         )
+        if found and table and isinstance(problem.rows, Partitioned):
+            names = cluster_columns(cov_type, cov_kwds, groups)
+            rows, found = clustered(problem.rows, table, names, found)
+            problem = replace(problem, rows=rows, dependence=found)
         problem = replace(problem, smooths=with_shrinkage(problem.smooths, flag("shrink", shrink)))
         if maxiter != problem.most_iterations:
             problem = replace(problem, most_iterations=whole("maxiter", maxiter, 1, 1_000_000))
@@ -295,7 +303,7 @@ class SmoothModel:
         else:
             estimates = estimate_quantiles(problem, levels) if levels else [estimate(problem)]
             fits = [LabelledFit(self._frame, Statistics(own, cov_type)) for own in estimates]
-        timeline, ends = found.timeline if found else problem.rows.whole.timeline, None
+        timeline, ends = found.timeline if found else problem.rows.sample.whole.timeline, None
         if timeline is not None and table is not None:
             order = {"time": time, "groups": groups} | dict(cov_kwds or {})
             ends = series_ends(self._frame, table, timeline, order["time"], order["groups"])
@@ -366,13 +374,70 @@ class SmoothModel:
         return LabelledFit(self._frame, Statistics(mean, cov_type, noise), labelled, reference)
 
 
+class PartitionedModel(SmoothModel):
+    """Of a Dask DataFrame. It reads nothing until it must, so that what cannot be done is refused
+    before any work."""
+
+    def __init__(self, formula: str, likelihood: Likelihood, scan: Scan) -> None:
+        if scan.has_local and not likelihood.is_exponential:
+            raise _needs_all_rows(f"a local term with family={likelihood.key!r}", "write s()")
+        self.formula, self.family = formula, likelihood.family
+        self._likelihood, self._scan = likelihood, scan
+        self._models: dict[tuple[str, ...], SmoothModel] = {}
+
+    def _scanned(self, clusters: Sequence[str] = ()) -> SmoothModel:
+        if (key := tuple(clusters)) not in self._models:
+            frame, rows, sample = self._scan.run(clusters)
+            self._models[key] = self._checked(frame, rows, self._likelihood, (sample, {}))
+        return self._models[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("nobs", "_frame", "_problem"):
+            raise AttributeError(name)
+        return getattr(next(iter(self._models.values()), None) or self._scanned(), name)
+
+    def __repr__(self) -> str:
+        return f"<SmoothModel {self.formula!r}, on a Dask DataFrame>"
+
+    def fit(self, **options: Any) -> Any:
+        cov_type = one_of("cov_type", options.get("cov_type", "nonrobust"), COV_TYPES)
+        for name, remedy in [("ar1", "cov_type='cluster'"), ("variance", "cov_type='HC3'")]:
+            if options.get(name) is not None and options[name] is not False:
+                raise _needs_all_rows(f"{name}=", f"see {remedy}")
+        if cov_type == "HAC":
+            raise _needs_all_rows("cov_type='HAC'", "see cov_type='cluster'")
+        if cov_type != "nonrobust" and self._scan.has_local:
+            raise _needs_all_rows(f"a local term with cov_type={cov_type!r}", "write s()")
+        names = cluster_columns(cov_type, options.get("cov_kwds"), options.get("groups"))
+        results = self._scanned(names).fit(**options)
+        for own in (results, *getattr(results, "fits", {}).values()):
+            own.model = self
+        return results
+
+
+def _needs_all_rows(what: str, remedy: str) -> ValueError:
+    return ValueError(
+        f"{what} needs all the rows at once, or their order, and those of a Dask DataFrame are "
+        f"read a partition at a time; {remedy}"
+    )
+
+
+def _check_response(likelihood: Likelihood, name: str, y: Array, index: pd.Index) -> None:
+    if (is_outside := likelihood.is_outside(y)).any():
+        first = np.argmax(is_outside)
+        raise ValueError(
+            f"{name} is {y[first]:g} in row {index[first]}, but a {likelihood.name} response must "
+            f"{likelihood.support}"
+        )
+
+
 def _quantile_levels(q: Any, problem: Problem) -> list[float]:
     """In order; none for any other family."""
     if (own := problem.likelihood.parameters.get("q")) is None:
         if q is not None:
             raise ValueError("q= is for family='quantile'")
         return []
-    levels = np.unique(numbers("q", own if q is None else q)).tolist()
+    levels = np.unique(numbers("q", own if q is None else q).round(12)).tolist()
     if not 0 < levels[0] <= levels[-1] < 1:
         raise ValueError(f"q must lie strictly between 0 and 1, such as 0.9 for 90%; not {q!r}")
     rows, rarest = problem.rows.survey.observations, min(levels[0], 1 - levels[-1])

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numba
@@ -50,7 +51,7 @@ def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], task: str = "smoothing"
 ) -> Iterator[Result]:
     """Yield `function` of each item in order, computed on all cores. Workers start no others."""
-    if len(items) < 2 or hasattr(_thread, "is_worker"):
+    if len(items) < 2 or getattr(_thread, "is_worker", False):
         yield from map(function, items)
         return
     cores = vars(numba.config)["NUMBA_NUM_THREADS"]
@@ -59,6 +60,17 @@ def map_threads(
         yield from progress(pool.map(function, items), len(items), task)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For a task of another scheduler, which shares out the cores itself."""
+    was_worker, _thread.is_worker = getattr(_thread, "is_worker", False), True
+    try:
+        with one_blas_thread:
+            yield
+    finally:
+        _thread.is_worker = was_worker
 
 
 def chunks(count: int, size: int = CHUNK_ROWS) -> list[slice]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +42,10 @@ class Chunk:
         """The sum over the observations."""
         return float(values.sum()) if self.frequencies is None else dot(self.frequencies, values)
 
-    def own(self, values: Array) -> Array:
-        """This chunk's share of one value for each of all the rows."""
+    def own(self, values: Array | Callable[[Chunk], Array]) -> Array:
+        """This chunk's share of one value for each of all the rows, as `RowSource.map` gives."""
+        if callable(values):
+            return values(self)
         return values if self.place is None else values[..., self.place]
 
     def take(self, rows: slice | Array) -> Chunk:

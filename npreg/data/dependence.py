@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.data.chunk import Chunk
 from npreg.data.series import Timeline
 
 
@@ -14,7 +15,7 @@ class Clustering(NamedTuple):
     """Each row belongs to a unit: its cluster, or its place in time. Units that are k apart count
     as correlated with Bartlett's weight 1 - k / (lags + 1) (Newey and West 1987)."""
 
-    codes: Array
+    codes: Any  # for each row, as `RowSource.map` gives them
     units: int
     lags: int = 0
 
@@ -43,18 +44,20 @@ class Clustering(NamedTuple):
         """At most so many clusters, each a run of units that is longer than the lags."""
         return Clustering.of(self.codes // max(self.lags + 1, -(-self.units // most)))
 
-    def summing(self, loads: Array, place: slice | None = None) -> Any:
+    def summing(self, loads: Array, chunk: Chunk | None = None) -> Any:
         """The sparse matrix that adds up rows by unit, each times its load."""
-        from scipy import sparse
-
-        codes = self.codes if place is None else self.codes[place]
-        entries = loads, codes, np.arange(len(codes) + 1)
-        return sparse.csc_array(entries, shape=(self.units, len(codes)))
+        return summing(self.codes if chunk is None else chunk.own(self.codes), loads, self.units)
 
     def root(self, values: Array) -> Array:
         """From a value for each row (or a column of them) to terms whose squares add up to the
         estimated variance of their sum."""
         return windows(self.summing(np.ones(len(self.codes))) @ values, self.lags)
+
+
+def summing(codes: Array, loads: Array, units: int) -> Any:
+    from scipy import sparse
+
+    return sparse.csc_array((loads, codes, np.arange(len(codes) + 1)), shape=(units, len(codes)))
 
 
 def windows(values: Array, lags: int, padding: bool = True) -> Array:
@@ -72,6 +75,7 @@ class Dependence(NamedTuple):
     name: str  # of the columns that give them
     is_corrected: bool  # whether to apply statsmodels' factor for small samples
     timeline: Timeline | None = None  # None for clusters
+    cells: Clustering | None = None  # that two ways share, if their codes are not at hand
 
     @property
     def clusters(self) -> int | None:
@@ -81,17 +85,23 @@ class Dependence(NamedTuple):
     @property
     def freedom(self) -> float:
         """The degrees of freedom of an estimated variance; for Bartlett's weights, Tukey's."""
-        rows, lags = len(self.ways[0].codes), self.ways[0].lags
         if self.clusters is not None:
             return self.clusters - 1.0
+        rows, lags = len(self.ways[0].codes), self.ways[0].lags
         return max(rows * 3 * (lags + 1) / (2 * (lags + 1) ** 2 + 1) - 1, 1.0)
 
     def take(self, rows: Array) -> Dependence:
         """For the fit of some of the rows. The `timeline` stays that of them all."""
         return self._replace(ways=tuple(way.take(rows) for way in self.ways))
 
+    def on(self, chunk: Chunk) -> Dependence:
+        """With arrays of codes for these rows."""
+        ways = tuple(way._replace(codes=chunk.own(way.codes)) for way in self.ways)
+        return self._replace(ways=ways, cells=None)
+
     def clusterings(self) -> list[Clustering]:
         """Two ways count the cells that they share twice, so those come third, to be subtracted
         (Cameron, Gelbach and Miller 2011)."""
-        cells = [Clustering.of(*(way.codes for way in self.ways))] if len(self.ways) > 1 else []
-        return [*self.ways, *cells]
+        if len(self.ways) == 1:
+            return list(self.ways)
+        return [*self.ways, self.cells or Clustering.of(*(way.codes for way in self.ways))]

@@ -50,8 +50,16 @@ class RowSource(Protocol):
         Summaries are numbers, arrays, lists (which join) or tuples of them. A series is never cut.
         """
 
-    def map(self, function: Callable[[Chunk], Array], size: int = CACHED_ROWS) -> Array:
-        """One pass that gives a value for each row."""
+    def map(self, function: Callable[[Chunk], Array], size: int = CACHED_ROWS) -> Any:
+        """A value for each row. In memory it is an array; `Chunk.own` reads it from any source."""
+
+    def gather(self, lines: Callable[[Chunk], Array], is_set: bool = False) -> Array:
+        """Values with the rows on their last axis: all, or of very many a uniform sample. A set has
+        one line, in which a chunk has no value twice."""
+
+    @property
+    def sample(self) -> InMemory:
+        """Rows that stand for all. In memory they are all."""
 
     @property
     def whole(self) -> Chunk:
@@ -59,6 +67,10 @@ class RowSource(Protocol):
 
     def replaced(self, **changes: Any) -> RowSource:
         """The same rows, with other values for some fields of their chunks."""
+
+
+def is_in_memory(rows: RowSource) -> bool:
+    return isinstance(rows, InMemory | NoRows)
 
 
 def add(total: Any, summary: Any) -> Any:
@@ -85,6 +97,13 @@ class InMemory:
         values = np.empty(len(self.whole.y))
         list(self._each(lambda chunk: np.copyto(chunk.own(values), function(chunk)), size))
         return values
+
+    def gather(self, lines: Callable[[Chunk], Array], is_set: bool = False) -> Array:
+        return lines(self.whole)
+
+    @property
+    def sample(self) -> InMemory:
+        return self
 
     def replaced(self, **changes: Any) -> InMemory:
         return InMemory(replace(self.whole, **changes))
@@ -139,5 +158,6 @@ class NoRows:
             "for new data, with bands, and give its coefficients and summary"
         )
 
-    reduce = map = replaced = _refuse
+    reduce = map = gather = replaced = _refuse
     whole: Any = property(_refuse)
+    sample: Any = whole

@@ -109,7 +109,7 @@ def _noise_scales(fit: Fit, asked: Problem) -> dict[str, float]:
     selected = {t.label for t in asked.smooths if t.options.is_selected}
     block, scales = fit.smoother.block, dict[str, float]()
     assert block is not None and asked.dependence is not None
-    errors = block.errors
+    errors = block.problem.rows.map(block.score_errors)
     for term in (term for term in fit.held.splines if term.label in selected):
         is_local = any(local.label == term.label for local in asked.locals)
         parts = {k: [k] for k in term.curves} if is_local else {term.label: list(term.curves)}

@@ -11,13 +11,16 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk, Working
+from npreg.data.source import is_in_memory
 from npreg.fitting.backfitting.additive import Additive
+from npreg.fitting.binned import binned
 from npreg.fitting.design_effects import at_design_effects
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.levelwise import Levelwise, is_levelwise
 from npreg.fitting.lone_local import LoneLocal
 from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
+from npreg.fitting.piloted import piloted
 from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
 from npreg.fitting.resistant import resistant_location, started
@@ -75,7 +78,13 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     for problem in problems:
         _check(problem)
         check_shapes(problem)
-    fits = _unconstrained(problems)
+    if is_in_memory(problems[0].rows):
+        fits = _unconstrained(problems)
+    elif problems[0].locals:
+        return [binned(problems[0], estimate)]
+    else:
+        fit = piloted(problems[0], lambda problem: _unconstrained([problem])[0])
+        fits = [replace(fit, smoother=settled(fit.smoother, fit.held))]
     return _constrained(fits) if any(problem.shaped for problem in problems) else fits
 
 
@@ -198,10 +207,11 @@ def _grow_series(problems: Sequence[Problem]) -> list[Fit]:
 def _grow(
     problems: Sequence[Problem], first: Growth | None = None
 ) -> tuple[list[Fit], Outcome, Growth]:
-    written, likelihood, start = problems, problems[0].likelihood, None
+    written, likelihood, start = problems, problems[0].likelihood, problems[0].start
     if likelihood.needs_location:
         location = problems[0].location or resistant_location(problems[0], estimate)
-        likelihood, start = started(problems[0], location)
+        likelihood, own_start = started(problems[0], location)
+        start = start or own_start
         problems = [
             replace(problems[0], likelihood=likelihood, location=location, pilot=location.smooths)
         ]
@@ -230,10 +240,12 @@ def _hold(written: Problem, growth: Growth, placed: Problem, outcome: Outcome) -
     choice, smoother = outcome.choice, outcome.smoother
     _check_noise(placed, choice)
     if (likelihood := outcome.likelihood).needs_location:
-        whole = placed.rows.whole
-        likelihood.check(whole, likelihood.mean(whole.plus_offset(smoother.fitted)))
+        whole = placed.rows.sample.whole
+        likelihood.check(whole, likelihood.mean(whole.plus_offset(smoother.at(whole))))
     smooths = tuple(term.held_at(choice.values) for term in placed.smooths)
-    held = replace(placed, smooths=smooths, likelihood=likelihood.held(), validation=None)
+    held = replace(
+        placed, smooths=smooths, likelihood=likelihood.held(), validation=None, start=None
+    )
     report = Report(
         Criterion.of(placed).name,
         search_converged=choice.converged,

@@ -60,7 +60,8 @@ def _nestings(
         return found
 
     known: dict[Any, Any] = {(key, key): np.arange(count) for key, count in counts.items()}
-    for pair, parents in rows.reduce(summarise, rows.survey.rows):
+    is_asked = pairs or rows.sample.whole.timeline is not None
+    for pair, parents in rows.reduce(summarise, rows.survey.rows) if is_asked else ():
         before = known.setdefault(pair, parents)
         if before is None or parents is None:
             known[pair] = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
-from npreg.data.chunk import Working
+from npreg.data.chunk import Chunk, Working
 from npreg.fitting.fitter import RowwiseFitter, merged, working_on
 from npreg.fitting.lone_local import LocalTermSmoother, LoneLocal
 from npreg.fitting.penalised import PenalisedFitter
@@ -168,8 +168,8 @@ class LevelSmoothers(Smoother):
     def windows(self) -> list[tuple[Any, LocalSmoother]]:
         return list(zip(self.term.members, self.local_fits.values()))
 
-    def leave_one_out(self, counts: Array | float) -> Array:
-        return self.term.joined(level.local.leave_one_out() for level in self.levels)
+    def leave_one_out(self, chunk: Chunk) -> Array:
+        return chunk.own(self.term.joined(level.local.leave_one_out() for level in self.levels))
 
     def predict(self, query: Query, response: Array | None = None) -> Array:
         def answer(level: int, own: Query) -> Array:

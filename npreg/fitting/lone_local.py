@@ -86,8 +86,8 @@ class LocalTermSmoother(Smoother):
     def curves(self) -> dict[str, Freedom]:
         return {self.term.label: Freedom(self.edf - 1, self.reference_df - 1)}
 
-    def leave_one_out(self, counts: Array | float) -> Array:
-        return self.local.leave_one_out()
+    def leave_one_out(self, chunk: Chunk) -> Array:
+        return chunk.own(self.local.leave_one_out())
 
     def predict(self, query: Query, response: Array | None = None) -> Array:
         centre = self.working.mean if response is None else response.mean()

@@ -13,6 +13,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk, Working
 from npreg.data.coupling import Coupled
+from npreg.data.source import is_in_memory
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
@@ -52,19 +53,23 @@ class PenalisedSmoother(Smoother):
     ) -> None:
         """Predictions and their Bayesian variances need only the design and the solution."""
         self.problem, self.design, self.solution = problem, design, solution
-        self.working_at, self.solver, self.coefficients = working_at, solver, solution.coefficients
+        self._working_at, self.solver, self.coefficients = working_at, solver, solution.coefficients
+        self._meats: WeakKeyDictionary[Noise, Any] = WeakKeyDictionary()
         self._sandwiches: WeakKeyDictionary[Noise, Covariance] = WeakKeyDictionary()
 
     def on(self, problem: Problem, working_at: WorkingRule) -> PenalisedSmoother:
         """The same solution, as that of another description of the same rows."""
         other = PenalisedSmoother(problem, self.design, self.solution, working_at, self.solver)
-        if "fitted" in vars(self):
+        if isinstance(vars(self).get("fitted"), np.ndarray) and is_in_memory(problem.rows):
             other.fitted = self.fitted
         return other
 
+    def working_at(self, chunk: Chunk) -> Working:
+        return self._working_at(chunk)
+
     @cached_property
     def _each(self) -> list[PenalisedSmoother]:
-        def working_at(predictor: int, chunk: Chunk, rule: Any = self.working_at) -> Working:
+        def working_at(predictor: int, chunk: Chunk, rule: Any = self._working_at) -> Working:
             return rule(chunk).alone(predictor)
 
         problem, design, solution = self.problem, self.design, self.solution
@@ -83,16 +88,14 @@ class PenalisedSmoother(Smoother):
         return self.at(chunk)
 
     def scores(self, chunk: Chunk) -> tuple[Rows, Array]:
-        """Rows and weights. Their product with a row's `errors` is its score."""
+        """Rows and weights. Their product with `score_errors` is a row's score."""
         if isinstance(working := self.working_at(chunk), Coupled):
             return self.design.mixed(chunk, working.pulls), np.ones(len(chunk.y))
         return self.design.at(chunk), working.weights
 
-    @property
-    def errors(self) -> Array:
+    def score_errors(self, chunk: Chunk) -> Array:
         """The working residuals. Those of several predictors are in the rows of `scores`."""
-        errors = self.working.response - self.fitted
-        return np.ones(len(errors)) if self.problem.is_categorical else errors
+        return np.ones(len(chunk.y)) if self.problem.is_categorical else self.errors_at(chunk)
 
     @property
     def block(self) -> PenalisedSmoother:
@@ -167,6 +170,11 @@ class PenalisedSmoother(Smoother):
 
     def meat(self, noise: Noise) -> Matrix | Factored | None:
         """The variance of X'Wz, if it is not the scale times X'WX."""
+        if noise not in self._meats:
+            self._meats[noise] = self._meat(noise)
+        return self._meats[noise]
+
+    def _meat(self, noise: Noise) -> Matrix | Factored | None:
         if noise.clustering is not None and noise.errors is not None:
             return dependent_meat(self, noise.clustering, noise.errors)
         if noise.meat is not None or (variances := noise.variances) is None:

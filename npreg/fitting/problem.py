@@ -50,6 +50,7 @@ class Problem:
     most_iterations: int = 150
     pilot: tuple[Smooth[Any], ...] = ()  # the terms of a simpler fit, to start from
     location: Location | None = None  # for a likelihood that needs one, if it is known already
+    start: Callable[[Chunk], list[Array]] | None = None  # linear predictors near the fit's
 
     @property
     def splines(self) -> list[Smooth[SplineOptions]]:
@@ -115,6 +116,12 @@ class Problem:
 
     def with_smooths(self, changed: dict[str, Smooth[Any]]) -> Problem:
         return replace(self, smooths=tuple(changed.get(t.label, t) for t in self.smooths))
+
+    def on_sample(self) -> Problem:
+        sample = self.rows.sample
+        return replace(
+            self, rows=sample, dependence=self.dependence and self.dependence.on(sample.whole)
+        )
 
     def without_shapes(self) -> Problem:
         return self.with_smooths({term.label: term.with_options(shape=()) for term in self.shaped})

@@ -1,16 +1,17 @@
 """Quantile fits. Each row's loss is scaled to the spread of the response there, which a model with
 the same terms estimates, so that one calibration holds wherever the noise is wide or narrow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.data.chunk import Chunk
 from npreg.data.ranks import Sample
 from npreg.fitting.estimate import Fit, estimate
 from npreg.fitting.problem import Problem
-from npreg.fitting.resistant import resistant_location, standardised
+from npreg.fitting.resistant import light_rule, resistant_location, standardised
 from npreg.likelihoods.gaussian import Gaussian
 
 #: The spread is fitted to log(|residual| + this many sds), which no row near 0 or far off can pull.
@@ -18,10 +19,11 @@ _SOFTENING, _ROUNDS = 0.5, 2
 
 
 def estimate_quantiles(problem: Problem, levels: Sequence[float]) -> list[Fit]:
-    whole = problem.rows.whole
-    first = resistant_location(problem, estimate).at(whole)
-    spreads = _spreads(problem, standardised(whole, first))
-    weighted = replace(problem, rows=problem.rows.replaced(weights=whole.weights / spreads**2))
+    sample = problem.on_sample()
+    first = resistant_location(sample, estimate).at(sample.rows.whole)
+    logs = _log_spreads(sample, standardised(sample.rows.whole, first))
+    weights = problem.rows.map(lambda chunk: chunk.weights * np.exp(-2 * logs(chunk)))
+    weighted = replace(problem, rows=problem.rows.replaced(weights=weights))
     weighted = replace(weighted, location=resistant_location(weighted, estimate, first))
     likelihoods = [replace(problem.likelihood, q=q) for q in levels]  # type: ignore[call-arg]
     return [
@@ -32,22 +34,26 @@ def estimate_quantiles(problem: Problem, levels: Sequence[float]) -> list[Fit]:
     ]
 
 
-def _spreads(problem: Problem, residuals: Sample) -> Array:
-    """Of each row, with a geometric mean of 1. They are shrunk to that by as much as noise alone
+def _log_spreads(problem: Problem, residuals: Sample) -> Callable[[Chunk], Array]:
+    """Of each row, with a mean of 0. They are shrunk to that by as much as noise alone
     would have spread them (James and Stein 1961)."""
     whole, logs = problem.rows.whole, np.zeros(len(residuals.values))
     free = {t.label: t.with_options(lam=None, df=None, log_lam=None) for t in problem.penalised}
     model = replace(
         problem.with_smooths(free).without_shapes(), likelihood=Gaussian(), validation=None
     )
+    if not residuals.spread:
+        return lambda chunk: np.zeros(len(chunk.y))
     sizes = np.abs(residuals.values - residuals.median)
-    for _ in range(_ROUNDS if residuals.spread else 0):
+    for _ in range(_ROUNDS):
         sds = np.exp(logs) * Sample(residuals.values / np.exp(logs), residuals.counts).spread
         y = np.log(sizes + _SOFTENING * sds)
         y -= residuals.mean(y)
         rows = problem.rows.replaced(y=y, weights=residuals.counts, offset=None)
-        smoother = estimate(replace(model, rows=rows, dependence=None)).smoother
+        fit = estimate(replace(model, rows=rows, dependence=None))
+        smoother, rule = fit.smoother, light_rule(fit)
         explained, left = (residuals.mean(v**2) for v in (smoother.fitted, y - smoother.fitted))
         by_chance = left * (smoother.edf - 1) / max(whole.observations - smoother.edf, 1)
-        logs = smoother.fitted * max(1 - by_chance / max(explained, 1e-300), 0)
-    return np.exp(logs)
+        kept = max(1 - by_chance / max(explained, 1e-300), 0)
+        logs = kept * smoother.fitted
+    return lambda chunk: kept * rule(chunk)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +43,7 @@ def resistant_location(
     problem: Problem, fit: Callable[[Problem], Fit], first: Array | None = None
 ) -> Location:
     """`first` is a location to go on from, at each row."""
+    problem = problem.on_sample()
     whole, is_additive = problem.rows.whole, problem.likelihood.link_name == "identity"
     plain = replace(problem.without_shapes(), likelihood=Gaussian(), location=None)
     plain = replace(plain, dependence=None, noise_scales={})
@@ -67,23 +69,34 @@ def resistant_location(
         if not _QUIETER * residuals.spread < spread:
             break
 
+    rule = light_rule(found)
+
     def at(chunk: Chunk) -> Array:
-        if chunk.columns is whole.columns:
-            return first
-        return found.smoother.predict(Query(chunk.columns, len(chunk.y))) + shift(chunk)
+        return rule(chunk) + shift(chunk)
 
     return Location(at, found.held.smooths, found.smoother.edf, residuals.mean(first))
 
 
+def light_rule(fit: Fit) -> Callable[[Chunk], Array]:
+    """The fitted values at any chunk. For splines it holds no rows."""
+    smoother, block, columns = fit.smoother, fit.smoother.block, fit.held.rows.whole.columns
+    if block is smoother:
+        return partial(block.design.times_at, coefficients=block.coefficients)
+    return lambda chunk: smoother.predict(
+        Query(chunk.columns, len(chunk.y), is_training=chunk.columns is columns)
+    )
+
+
 def started(problem: Problem, location: Location) -> tuple[Likelihood, Predictors]:
-    whole = problem.rows.whole
-    residuals = standardised(whole, location.at(whole))
-    likelihood, shift = problem.likelihood.started(residuals, location.edf)
+    rows, whole, at = problem.rows.survey, problem.rows.sample.whole, location.at
+    residuals = standardised(whole, at(whole))
+    likelihood, shift = problem.likelihood.started(residuals, location.edf, rows.observations)
+    least = _LEAST_MEAN * abs(rows.mean)
 
     def start(chunk: Chunk) -> list[Array]:
-        means = location.at(chunk) + shift / np.sqrt(chunk.unit_weights)
+        means = at(chunk) + shift / np.sqrt(chunk.unit_weights)
         if likelihood.link_name != "identity":
-            means = np.maximum(means, _LEAST_MEAN * abs(problem.rows.survey.mean))
+            means = np.maximum(means, least)
         return [likelihood.link(means)]
 
     return likelihood, start

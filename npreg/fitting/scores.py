@@ -14,7 +14,7 @@ import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk
-from npreg.data.dependence import Clustering, windows
+from npreg.data.dependence import Clustering, summing, windows
 from npreg.linalg.covariance import WORK_ENTRIES
 from npreg.linalg.grouped import Layout, blocks_of
 from npreg.parallel import chunks
@@ -73,8 +73,8 @@ def score_sums(block: PenalisedSmoother, clustering: Clustering, errors: Array) 
 
     def summarise(chunk: Chunk) -> Any:
         rows, weights = block.scores(chunk)
-        summing = clustering.summing(weights * chunk.own(errors), chunk.place)
-        return (summing.tocsr() @ rows.to_sparse(design.width)).tocsr()
+        by_unit = clustering.summing(weights * chunk.own(errors), chunk)
+        return (by_unit.tocsr() @ rows.to_sparse(design.width)).tocsr()
 
     return block.problem.rows.reduce(summarise, design.chunk_rows)
 
@@ -141,43 +141,77 @@ class Leverages:
 
     def __init__(self, block: PenalisedSmoother, term: Smooth[Any], clustering: Clustering) -> None:
         self.block, self.term, self.clustering = block, term, clustering
-        block = block.of(term.predictor)
-        self._runs, weights = clustering.codes // (clustering.lags + 1), block.working.weights
-        directions = _directions(block, term.settings(), _LEVERAGE_DIRECTIONS)
-        self._moves = list(map(block.on_rows, np.ascontiguousarray(directions.T)))
-        bundles = clustering.bundled(min(_MOST_LEVERAGES, 1 + WORK_ENTRIES // block.design.width))
-        fitted, total = np.zeros((2, bundles.units))
-        # Signs make the products of different clusters in one bundle cancel.
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], self._runs.max() + 1)[self._runs]
+        self._own = own = block.of(term.predictor)
+        self._directions = _directions(own, term.settings(), _LEVERAGE_DIRECTIONS).T.copy()
         self.is_fixed = is_fixed = _fixed_columns(block)
-        for moves, direction in zip(self._moves, directions.T):
-            pulls = is_fixed * score_sums(block, bundles, moves * signs).toarray().T
-            plain = moves if is_fixed.all() else block.on_rows(is_fixed[:, 0] * direction)
-            fitted += np.einsum("ij,ij->j", pulls, block.solution.posterior @ pulls)
-            total += np.bincount(bundles.codes, weights * moves * plain)
-        #: By row, 1 less its cluster's leverage.
-        self.kept = np.clip(1 - fitted / np.maximum(total, 1e-300), _LEAST_KEPT, 1)[bundles.codes]
+        units, width, length = np.arange(clustering.units), block.design.width, clustering.lags + 1
+        most = min(_MOST_LEVERAGES, 1 + WORK_ENTRIES // width)
+        self._runs, bundles = units // length, units // max(length, -(-len(units) // most))
+        # Signs make the products of different clusters in one bundle cancel.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], self._runs[-1] + 1)[self._runs]
+
+        def summarise(chunk: Chunk) -> tuple[Any, ...]:
+            codes, weights = chunk.own(clustering.codes), own.working_at(chunk).weights
+            (rows, loads), moves = own.scores(chunk), self._moves(chunk)
+            plain = moves if is_fixed.all() else self._moves(chunk, is_fixed.T)
+            sparse, loads, places = rows.to_sparse(width), loads * signs[codes], bundles[codes]
+            pulls = (summing(places, loads * line, most).tocsr() @ sparse for line in moves)
+            total = np.bincount(places, weights * (moves * plain).sum(axis=0), most)
+            return total, np.bincount(places, weights, most), *pulls
+
+        total, weights, *sums = block.problem.rows.reduce(summarise, block.design.chunk_rows)
+        pulls = (is_fixed * line.toarray().T for line in sums)
+        fitted = sum(np.einsum("ij,ij->j", p, block.solution.posterior @ p) for p in pulls)
+        kept = np.clip(1 - fitted / np.maximum(total, 1e-300), _LEAST_KEPT, 1)
+        self._kept, self.mean_kept = kept[bundles], float(np.average(kept, weights=weights))
+
+    def _moves(self, chunk: Chunk, mask: Array | float = 1.0) -> Array:
+        rows = self._own.design.at(chunk)
+        return np.array([rows.times(direction) for direction in mask * self._directions])
+
+    def kept(self, chunk: Chunk) -> Array:
+        """By row, 1 less its cluster's leverage."""
+        return self._kept[chunk.own(self.clustering.codes)]
 
     def along(self, errors: Array) -> Array:
         """The part of each cluster's errors that has the shape in which the term can move there."""
-        weights, runs, moves = self.block.working.weights, self._runs, self._moves
-        sizes = sum(np.bincount(runs, weights * own**2) for own in moves)[runs]  # type: ignore[index]
-        shares = weights / np.maximum(sizes, 1e-300)
-        overlap = sum(np.bincount(runs, shares * a * b) ** 2 for a in moves for b in moves)
-        part = sum(own * np.bincount(runs, shares * own * errors)[runs] for own in moves)
-        return part / np.maximum(overlap, 1e-300)[runs]
+        rows, count = self.block.problem.rows, self._runs[-1] + 1
+        firsts, seconds = np.triu_indices(len(self._directions))
+
+        def summarise(chunk: Chunk) -> tuple[Array, Array]:
+            runs, moves = self._runs[chunk.own(self.clustering.codes)], self._moves(chunk)
+            weighted, own = moves * self._own.working_at(chunk).weights, chunk.own(errors)
+            products = [
+                np.bincount(runs, weighted[a] * moves[b], count) for a, b in zip(firsts, seconds)
+            ]
+            return np.array(products), np.array(
+                [np.bincount(runs, line * own, count) for line in weighted]
+            )
+
+        products, pulls = rows.reduce(summarise, rows.survey.rows)
+        sizes = np.maximum(products[firsts == seconds].sum(axis=0), 1e-300)
+        overlap = (2 - (firsts == seconds)) @ (products / sizes) ** 2
+        shares = pulls / sizes / np.maximum(overlap, 1e-300)
+
+        def part(chunk: Chunk) -> Array:
+            runs = self._runs[chunk.own(self.clustering.codes)]
+            return (self._moves(chunk) * shares[:, runs]).sum(axis=0)
+
+        return rows.map(part)
 
 
 def left_out_errors(errors: Array, leverages: Sequence[Leverages]) -> Array:
     """About the residuals of the fits that omit a cluster each (Bell and McCaffrey 2002). A term
     takes only errors of its own shape, so that one between clusters leaves those within alone."""
-    if leverages[0].block.problem.is_categorical:  # a row's score is then scaled as a whole
-        return errors / np.min([own.kept for own in leverages], axis=0)
-    rest = found = errors
-    for own in sorted(leverages, key=lambda own: np.dot(own.kept, own.block.working.weights)):
-        part = own.along(rest)
-        rest, found = rest - part, found + part * (1 / own.kept - 1)
-    return found
+    problem, parts = leverages[0].block.problem, list[tuple[Leverages, Array]]()
+    if problem.is_categorical:  # a row's score is then scaled as a whole
+        return problem.rows.map(lambda c: c.own(errors) / np.min([k.kept(c) for k in leverages], 0))
+    for own in sorted(leverages, key=lambda own: own.mean_kept):
+        rest = problem.rows.map(lambda c: c.own(errors) - sum(c.own(part) for _, part in parts))
+        parts.append((own, own.along(rest)))
+    return problem.rows.map(
+        lambda c: c.own(errors) + sum(c.own(part) * (1 / own.kept(c) - 1) for own, part in parts)
+    )
 
 
 def noise_scales_of(
@@ -190,7 +224,10 @@ def noise_scales_of(
     the slope of the cross-validation that leaves out whole clusters.
     """
     block, settings = leverages.block, leverages.term.settings()
-    meat = dependent_meat(block, leverages.clustering, errors / np.sqrt(leverages.kept))
+    scaled = block.problem.rows.map(
+        lambda chunk: chunk.own(errors) / np.sqrt(leverages.kept(chunk))
+    )
+    meat = dependent_meat(block, leverages.clustering, scaled)
     for curves in map(set, parts):
         directions = _directions(
             block, [s for s in settings if s.curve in curves], _MOST_DIRECTIONS

@@ -75,6 +75,13 @@ class Smoother(ABC):
     def working(self) -> Working:
         raise NotImplementedError
 
+    def working_at(self, chunk: Chunk) -> Working:
+        return self.working.at(chunk)
+
+    def errors_at(self, chunk: Chunk) -> Array:
+        """The working residuals."""
+        return self.working_at(chunk).response - self.at(chunk)
+
     @cached_property
     def block(self) -> PenalisedSmoother | None:
         """The parametric and spline terms, fitted to their partial residuals."""
@@ -191,6 +198,6 @@ class Smoother(ABC):
         """A plain description of each approximation in use."""
         return []
 
-    def leave_one_out(self, counts: Array | float) -> Array:
+    def leave_one_out(self, chunk: Chunk) -> Array:
         """Residuals of the working response, from the fits that omit one observation each."""
-        return (self.working.response - self.fitted) / spare(self.leverage / counts)
+        return self.errors_at(chunk) / spare(chunk.own(self.leverage) / chunk.counts)

@@ -54,6 +54,17 @@ def read_dependence(
     return Dependence((Clustering.along(timeline, lags),), timeline.name, is_corrected, timeline)
 
 
+def cluster_columns(cov_type: str, cov_kwds: Any, groups: Any) -> list[str]:
+    """For a Dask DataFrame, whose clusters can only be named."""
+    groups = cov_kwds.get("groups", groups) if isinstance(cov_kwds, Mapping) else groups
+    if cov_type != "cluster" or groups is None:
+        return []
+    names = list(groups) if isinstance(groups, list | tuple) else [groups]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("with a Dask DataFrame, groups must be the names of one or two columns")
+    return list(dict.fromkeys(names))
+
+
 def _clusters(frame: Frame, table: Table | None, groups: Any) -> tuple[tuple[Clustering, ...], str]:
     parts = [groups]
     if isinstance(groups, pd.DataFrame) or hasattr(groups, "get_column"):

@@ -46,6 +46,16 @@ def learn_checks(
                 expression.probe = probe, _on_probe(expression, probe)
 
 
+def is_row_by_row(expression: Expression, table: Table) -> bool:
+    """Whether each row has the same value among other rows, and in another order."""
+    if expression.is_column:
+        return True
+    values = evaluate(expression, table.__getitem__, table)
+    trial = _Trial(expression, table.__getitem__, table, values, None)
+    found = (trial.compare(rows)[0] for rows in (trial.few[::-1], trial.few[1::3]) if len(rows))
+    return all(len(same) and same.all() for same in found)
+
+
 def check_new_data(expression: Expression, column: Reader, table: Table, values: Values) -> None:
     code = expression.code
     if expression.fingerprint is not None:
@@ -96,7 +106,7 @@ class _Trial:
                 chosen += [np.argmax(flags) for flags in (*ends, np.isnan(x))]
         return used[np.unique(chosen)]
 
-    def _compare(self, rows: Array) -> tuple[Array, Array]:
+    def compare(self, rows: Array) -> tuple[Array, Array]:
         """For each of the rows, whether its value is the same, and whether it is missing."""
         wanted = _numbers(self.values.take(rows))
         try:
@@ -114,27 +124,27 @@ class _Trial:
         few, count = self.few, self.table.count
         # Thirds split up most groups, and one row alone has no rank, range or first level.
         samples = few, few[1::3], np.array([self.highest])
-        small = [self._compare(rows) for rows in samples if len(rows)]
+        small = [self.compare(rows) for rows in samples if len(rows)]
         if all(len(same) and same.all() for same, _ in small):
             return False
         shuffled = np.random.default_rng(0).permutation(count)
         # A value that is right or else missing does no harm.
         if all((same | missing).all() for same, missing in small):
-            same, missing = self._compare(np.sort(shuffled[: count // 2 + 1]))
+            same, missing = self.compare(np.sort(shuffled[: count // 2 + 1]))
             if len(same) and (same | missing).all():
                 return False
         return not self._is_lag(shuffled)
 
     def _is_lag(self, shuffled: Array) -> bool:
         """A lag depends on the order of the rows, but not on rows that are far away."""
-        same, _ = self._compare(shuffled)
+        same, _ = self.compare(shuffled)
         if len(same) and same.all():
             return False
         return all(map(self._survives, np.unique(np.ceil(np.multiply(_TRIMS, len(shuffled))))))
 
     def _survives(self, trimmed: float) -> bool:
         """Whether a long run of rows keeps its values when so many are cut from each end."""
-        same, missing = self._compare(np.arange(trimmed, self.table.count - trimmed, dtype=np.intp))
+        same, missing = self.compare(np.arange(trimmed, self.table.count - trimmed, dtype=np.intp))
         breaks = np.flatnonzero(np.r_[True, ~same[~missing], True])
         return len(same) > 0 and np.diff(breaks).max() - 1 >= _UNTOUCHED * (~missing).sum()
 

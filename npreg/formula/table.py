@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.arrays import Array
+from npreg.formula.partitions import is_partitioned
 
 _FEW_ROWS = 24
 _PANDAS_MAJOR = int(pd.__version__.partition(".")[0])
@@ -25,6 +26,11 @@ class Table:
             (labels, count), self.names = _common_rows(data), list(data)
         elif hasattr(data, "get_column"):
             labels, count, self.names = None, len(data), list(data.columns)
+        elif is_partitioned(data):
+            raise ValueError(
+                "a Dask DataFrame is for smooth() and predict(); here, give a pandas DataFrame, or "
+                "make this call within map_partitions"
+            )
         else:
             raise ValueError(
                 "data must be a DataFrame or a dict of columns, such as {'x': [1, 2]}, "

@@ -67,7 +67,9 @@ def compare(
     """Test a plain fit against the terms of a smaller problem, on the larger one's rows. `selected`
     names the larger one's terms that were chosen from the data, and are not among the smaller's."""
     full = larger.problem
-    rows = full.rows.replaced(columns=smaller.rows.whole.columns | full.rows.whole.columns)
+    rows = full.rows
+    if smaller.rows.sample.whole.columns.keys() - rows.sample.whole.columns.keys():
+        rows = rows.replaced(columns=smaller.rows.whole.columns | rows.whole.columns)
     parametric = smaller.parametric if smaller.parametric.terms else full.parametric.constant()
     null = refit(
         larger, _plain(replace(full, rows=rows, parametric=parametric, smooths=smaller.smooths))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import zlib
+
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk
+from npreg.data.source import is_in_memory
 from npreg.inference.statistics import Statistics
 
 #: Not one that simulated data are likely to have, whose own uniform draws would then recur here.
@@ -16,7 +19,20 @@ _MOST_COPIES = 100_000
 
 
 def quantile_residuals(statistics: Statistics) -> Array:
-    return _of(statistics, statistics.rows.whole, statistics.mean)
+    if is_in_memory(rows := statistics.rows):
+        return _of(statistics, rows.whole, statistics.mean)
+    likelihood, scale, means = (
+        statistics.likelihood,
+        statistics.predictive_scale,
+        statistics.fresh_mean(),
+    )
+
+    def of_chunk(chunk: Chunk) -> Array:
+        mean = chunk.own(means)  # it seeds the draws, which must differ between chunks
+        random = np.random.default_rng([_SEED, zlib.crc32(mean.tobytes() + chunk.y.tobytes())])
+        return likelihood.quantile_residuals(chunk, mean, scale, random)
+
+    return rows.map(of_chunk)
 
 
 def _of(statistics: Statistics, chunk: Chunk, mean: Array) -> Array:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npreg.arrays import Array
 from npreg.data.chunk import Chunk
-from npreg.data.dependence import Clustering
+from npreg.data.dependence import Clustering, summing
 from npreg.fitting.design_effects import spline_view
 from npreg.fitting.scores import Leverages, left_out_errors
 from npreg.fitting.smoother import Noise
@@ -40,19 +41,22 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
     is_robust = statistics.robustness is not None
     if cov_type == "nonrobust":
         return (Noise(scale, scale / statistics.rows.whole.weights if is_robust else None),)
+    rows, smoother = statistics.rows, statistics.smoother
     errors = statistics.pseudo_errors if is_robust else statistics.working_residuals
-    if problem.is_categorical and statistics.smoother.block is not None:
-        errors = statistics.smoother.block.errors
+    if problem.is_categorical and smoother.block is not None:
+        errors = rows.map(smoother.block.score_errors)
     power, count = _POWERS.get(cov_type, 0), statistics.observations
     noise = Noise(scale, curvature=None if power else _observed_information(statistics))
     spent = count / statistics.df_resid if statistics.df_resid else math.nan
     if (dependence := problem.dependence) is None:
-        counts, left = statistics.rows.whole.counts, 1.0
-        if power:
-            each = counts * (problem.parametric.predictors or 1)
-            left = np.maximum(1 - statistics.smoother.leverage / each, _LEAST_LEFT)
-        variances = (errors / left ** (power / 2)) ** 2 / counts
-        return (replace(noise, variances=variances * spent if cov_type == "HC1" else variances),)
+        leverage, each = smoother.leverage if power else None, problem.parametric.predictors or 1
+
+        def variances(chunk: Chunk) -> Array:
+            left = 1 - chunk.own(leverage) / (chunk.counts * each) if leverage is not None else 1.0
+            squares = (chunk.own(errors) / np.maximum(left, _LEAST_LEFT) ** (power / 2)) ** 2
+            return squares / chunk.counts * (spent if cov_type == "HC1" else 1)
+
+        return (replace(noise, variances=rows.map(variances)),)
     if problem.splines or problem.locals:
         # A curve rests on fewer clusters at any one place than a coefficient does, so it needs what
         # HC3 does for rows.
@@ -60,7 +64,7 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
         leverages = [Leverages(block, term, way) for term in terms for way in dependence.ways]
         errors = left_out_errors(errors, leverages)
         for term in problem.locals:
-            lost = max(1 - own.kept.mean() for own in leverages if own.term.label == term.label)
+            lost = max(1 - own.mean_kept for own in leverages if own.term.label == term.label)
             noise.freedom[term.label] = min(_WINDOW / max(lost, _ROUNDING), dependence.freedom)
     priors = {
         setting.name: (problem.noise_scales[term.label] - scale) * (setting.held or 0.0)
@@ -76,18 +80,27 @@ def noises(statistics: Statistics) -> tuple[Noise, ...]:
         spent = count / (statistics.df_resid + regained or math.nan)
         share = way.units / (way.units - 1) if way.units > 1 else math.nan
         factor = spent if dependence.timeline else spent * (1 - 1 / count) * share
-        own = errors * math.sqrt(factor) if dependence.is_corrected else errors
+        own = rows.map(partial(_times, errors, math.sqrt(factor) if dependence.is_corrected else 1))
         found.append(replace(noise, clustering=way, errors=own, priors=priors, absorbed=absorbed))
     return tuple(found)
 
 
+def _times(values: Array, factor: float, chunk: Chunk) -> Array:
+    return chunk.own(values) * factor
+
+
 def _nested_effects(statistics: Statistics, way: Clustering) -> tuple[str, ...]:
     """The random effects each of whose levels lies within one cluster."""
-    nested, block = [], statistics.smoother.block
-    for term in map(RandomTerm, statistics.problem.randoms):
-        levels, clusters = term.level_at(statistics.rows.whole.columns), np.zeros(term.copies)
-        clusters[levels] = way.codes
-        nested += [term] * bool((clusters[levels] == way.codes).all())
+    terms, block = list(map(RandomTerm, statistics.problem.randoms)), statistics.smoother.block
+
+    def summarise(chunk: Chunk) -> tuple[Any, ...]:
+        """For each term, the pairs of a level and a cluster that occur."""
+        ones = np.ones(len(chunk.y))
+        by_cluster = way.summing(ones, chunk).T
+        return tuple(summing(t.level_at(chunk.columns), ones, t.copies) @ by_cluster for t in terms)
+
+    pairs = statistics.rows.reduce(summarise, statistics.rows.survey.rows) if terms else ()
+    nested = [term for term, own in zip(terms, pairs) if np.diff(own.tocsr().indptr).max() == 1]
     if nested and block is not None:
         others = block.design.width - sum(term.size for term in nested)
         if others > MAX_DENSE_COEFFICIENTS or others * block.design.width > MAX_BLOCK_ENTRIES:

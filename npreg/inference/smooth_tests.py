@@ -8,11 +8,13 @@ tested together (Neyman 1937), and the p-values are merged as in `comparison.py`
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.data.chunk import Chunk
 from npreg.inference.coefficients import Test
 from npreg.inference.comparison import combined
 from npreg.inference.statistics import Statistics
@@ -72,16 +74,18 @@ def _excess(statistics: Statistics, solution: Any, combinations: Array) -> Array
     block, excess = statistics.smoother.block, np.ones(len(combinations))
     assert block is not None
 
-    def scores(direction: Array) -> Array:
-        if statistics.problem.is_categorical:
-            return statistics.rows.map(lambda chunk: block.scores(chunk)[0].times(direction))
-        return block.working.precision_times(block.errors) * block.on_rows(direction)
+    def summarise(term: Smooth[Any], directions: Array, chunk: Chunk) -> Array:
+        levels, rows = level_at(term.options, chunk.columns), block.scores(chunk)[0]
+        pulls = block.score_errors(chunk)
+        if not statistics.problem.is_categorical:
+            pulls = block.working_at(chunk).precision_times(pulls)
+        count = term.options.count
+        return np.array([np.bincount(levels, pulls * rows.times(d), count) for d in directions])
 
     for term in (t for t in statistics.problem.randoms if t.options.is_curve):
-        levels, count = level_at(term.options, statistics.rows.whole.columns), term.options.count
-        directions = solution.posterior @ combinations.T
+        count, directions = term.options.count, solution.posterior @ combinations.T
         directions[block.design.blocks[term.label].place] = 0
-        shares = np.array([np.bincount(levels, scores(d), count) for d in directions.T.copy()])
+        shares = statistics.rows.reduce(partial(summarise, term, directions.T.copy()))
         spread = (
             (shares**2).sum(axis=-1) * count / max(count - 2, 1) / max(statistics.scale, 1e-200)
         )

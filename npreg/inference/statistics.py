@@ -13,6 +13,8 @@ import numpy as np
 from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk
+from npreg.data.dependence import windows
+from npreg.data.source import is_in_memory
 from npreg.fitting.estimate import Fit, estimate
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.newton import descend, differences, stencil
@@ -24,7 +26,6 @@ from npreg.likelihoods.gaussian import Gaussian
 from npreg.local.robust import REJECTED
 from npreg.parallel import CHUNK_ROWS, dot
 from npreg.rounding import rounding, rounding_squares
-from npreg.terms.query import Query
 
 #: Fewer residual degrees of freedom than this are none.
 NO_DF = 1e-6
@@ -70,7 +71,7 @@ class Statistics:
 
     def fresh_mean(self) -> Array:
         """`mean`, as an array of the caller's own."""
-        if self.problem.is_categorical:
+        if self.problem.is_categorical and is_in_memory(self.rows):
             return self.mean.copy()
         return self.rows.map(self._mean_at, CHUNK_ROWS)
 
@@ -83,7 +84,9 @@ class Statistics:
 
     @cached_property
     def errors(self) -> Array:
-        return self.likelihood.errors(self.rows.whole.y, self.mean)
+        if is_in_memory(self.rows):
+            return self.likelihood.errors(self.rows.whole.y, self.mean)
+        return self._each(lambda chunk, mean: self.likelihood.errors(chunk.y, mean))
 
     @property
     def pearson_residuals(self) -> Array:
@@ -95,17 +98,21 @@ class Statistics:
 
     @property
     def working_residuals(self) -> Array:
-        return self.smoother.working.response - self.smoother.fitted
+        return self.rows.map(self.smoother.errors_at)
 
     @cached_property
     def left_out(self) -> Array:
         """Residuals from the fits that omit one observation each."""
-        whole = self.rows.whole
-        errors = self.smoother.leave_one_out(whole.counts)
-        if self.likelihood.family is None:
-            return errors
-        eta = whole.plus_offset(self.smoother.working.response - errors)
-        return whole.y - self.likelihood.mean(eta)
+        smoother, likelihood = self.smoother, self.likelihood
+
+        def errors(chunk: Chunk) -> Array:
+            own = smoother.leave_one_out(chunk)
+            if likelihood.family is None:
+                return own
+            eta = chunk.plus_offset(smoother.working_at(chunk).response - own)
+            return chunk.y - likelihood.mean(eta)
+
+        return self.rows.map(errors, self.rows.survey.rows)
 
     @cached_property
     def robustness(self) -> Array | None:
@@ -212,20 +219,24 @@ class Statistics:
     @cached_property
     def mean_variance(self) -> float:
         """Of the weighted mean of the working response."""
-        working = self.smoother.working
-        precision = working.precision_times(np.ones(len(working.weights)))
 
-        if self.problem.is_categorical:
-            return float(1 / precision.sum())
+        def precision(chunk: Chunk) -> Array:
+            return self.smoother.working_at(chunk).precision_times(np.ones(len(chunk.y)))
+
+        total = self.rows.reduce(lambda chunk: precision(chunk).sum())
 
         def of_sum(noise: Noise) -> float:
-            if noise.clustering is not None:
-                return float((noise.clustering.root(precision * noise.errors) ** 2).sum())
-            if noise.variances is None:
-                return self.scale * precision.sum()
-            return dot(precision**2, noise.variances)
+            errors, variances, way = noise.errors, noise.variances, noise.clustering
+            if way is not None and errors is not None:
+                sums = self.rows.reduce(
+                    lambda c: way.summing(precision(c), c) @ c.own(errors), self.rows.survey.rows
+                )
+                return float((windows(sums, way.lags) ** 2).sum())
+            if variances is None:
+                return self.scale * total
+            return self.rows.reduce(lambda chunk: dot(precision(chunk) ** 2, chunk.own(variances)))
 
-        return float(self.spread(of_sum) / precision.sum() ** 2)
+        return float(1 / total if self.problem.is_categorical else self.spread(of_sum) / total**2)
 
     @cached_property
     def has_constant(self) -> bool:
@@ -233,7 +244,10 @@ class Statistics:
         problem = self.problem
         if problem.smooths or any(not term.numerics for term in problem.parametric.terms):
             return True
-        fitted = self.smoother.predict(Query.at(self.rows.whole), np.ones(self.rows.survey.rows))
+        block = self.smoother.block
+        assert block is not None
+        loads = self.rows.map(lambda c: block.working_at(c).precision_times(np.ones(len(c.y))))
+        fitted = block.design.times_at(self.rows.sample.whole, block.solve(loads))
         return bool(np.abs(fitted - 1).max() < rounding(1, 1))
 
     @cached_property
@@ -358,9 +372,13 @@ class Statistics:
 
     @cached_property
     def cv(self) -> float:
-        whole = self.rows.whole
-        errors = np.where(np.isnan(self.left_out), whole.y - self.rows.survey.mean, self.left_out)
-        return dot(whole.weights, errors**2) / self.observations
+        left_out, mean = self.left_out, self.rows.survey.mean
+
+        def squares(chunk: Chunk) -> float:
+            errors = chunk.own(left_out)
+            return dot(chunk.weights, np.where(np.isnan(errors), chunk.y - mean, errors) ** 2)
+
+        return self.rows.reduce(squares) / self.observations
 
     def critical(self, alpha: float, df: Array | None = None) -> Any:
         """For all, or for each of these degrees of freedom."""

@@ -115,7 +115,7 @@ class Likelihood(ABC):
         """With whatever it must learn from the response before fitting."""
         return self
 
-    def started(self, residuals: Sample, edf: float) -> tuple[Self, float]:
+    def started(self, residuals: Sample, edf: float, observations: float) -> tuple[Self, float]:
         """With what it learns from the weighted residuals of that fit, and where among them its
         own fit is to start."""
         raise NotImplementedError

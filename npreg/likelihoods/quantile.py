@@ -57,14 +57,14 @@ class Quantile(OwnFamily):
     def parameters(self) -> dict[str, float]:
         return {"q": self.q}
 
-    def started(self, residuals: Sample, edf: float) -> tuple[Self, float]:
+    def started(self, residuals: Sample, edf: float, observations: float) -> tuple[Self, float]:
         """The tilt takes away the bias of the rounding: it leaves the share q of rows below."""
         from scipy.special import expit, ndtri
 
         q, centre = self.q, float(residuals.quantiles(self.q))
         if self.is_held:
             return self, centre
-        z, rows = ndtri(q), residuals.counts.sum() / edf
+        z, rows = ndtri(q), observations / edf
         reach = (1.5 * math.exp(-(z**2)) / (2 * math.pi) / (2 * z**2 + 1) / rows) ** (1 / 3)
         window = np.array([max(q - reach, q / 2), min(q + reach, (1 + q) / 2)])
         low, high = residuals.quantiles(window)

@@ -109,9 +109,8 @@ def _link(link: Any, family: str, allowed: Sequence[str]) -> Any:
     for name in allowed:
         if given in (_letters(name), _letters(LINKS[name])):
             return getattr(links, LINKS[name])()
-    raise ValueError(
-        f"the link of a {family} model must be one of {', '.join(map(repr, allowed))}; not {link!r}"
-    )
+    names = ", ".join(map(repr, allowed))
+    raise ValueError(f"the link of the {family} family must be one of {names}; not {link!r}")
 
 
 def of_family(family: Any, **options: Any) -> Likelihood:

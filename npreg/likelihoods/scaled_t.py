@@ -53,7 +53,7 @@ class ScaledT(OwnFamily):
 
     def adapted(self, rows: RowSource) -> Self:
         y, weight = (
-            Sample(rows.whole.y, rows.whole.counts),
+            Sample(rows.sample.whole.y, rows.sample.whole.counts),
             rows.survey.weight / rows.survey.observations,
         )
         least = _LEAST_NOISE * rounding(y.spread, y.median) * weight**0.5
@@ -68,7 +68,7 @@ class ScaledT(OwnFamily):
                 "become outliers. Use another family"
             )
 
-    def started(self, residuals: Sample, edf: float) -> tuple[Self, float]:
+    def started(self, residuals: Sample, edf: float, observations: float) -> tuple[Self, float]:
         sigma = max(residuals.spread, self.least_sigma) if self.estimates else self.sigma
         return replace(self, sigma=sigma), residuals.median
 

@@ -26,7 +26,7 @@ def plot_centiles(
     ax: Any,
 ) -> Any:
     """`data` has the model's columns, but for the groups of random effects."""
-    first = next(iter(results.fits.values()))
+    first = next(iter(results.fits.values())).on_sample
     numbers = [name for name, own in data.items() if not canvas.is_factor(own) and name != by]
     if x is None and not len(data.columns):
         raise ValueError("the model has no predictor to draw; see params")

@@ -54,6 +54,7 @@ def plot_fits(
         raise ValueError("plot_fits() takes one or more fits, as in plot_fits(first, second)")
     if labels is not None and len(labels) != len(results):
         raise ValueError(f"there are {len(results)} fits, but {len(labels)} labels")
+    results = tuple(result.on_sample for result in results)
     first = results[0]
     name = next(iter(first.predictors), None)
     for result in results:

@@ -124,7 +124,7 @@ def _check_nested(small: LabelledFit, large: LabelledFit) -> None:
     missing = [name for name in small.frame.sources if name not in large.frame.sources]
     labels = {term.label for term in large.frame.smooths}
     missing += [t.label for t in small.frame.smooths if t.groups and t.label not in labels]
-    if large.levels and not large.frame.smooths:
+    if (large.levels or large.is_partitioned) and not large.frame.smooths:
         missing += [label for label in small.frame.term_keys if label not in large.frame.term_keys]
     elif not missing and not large.frame.smooths:
         fitted, statistics = small.statistics.smoother.fitted, large.statistics
@@ -138,10 +138,11 @@ def _check_nested(small: LabelledFit, large: LabelledFit) -> None:
 
 
 def _check_comparable(first: LabelledFit, second: LabelledFit) -> None:
-    a, b = (fit.statistics.fit.written.rows.whole for fit in (first, second))
-    if len(a.y) != len(b.y):
+    sources = [fit.statistics.fit.written.rows for fit in (first, second)]
+    (a, b), (one, other) = (rows.sample.whole for rows in sources), (r.survey for r in sources)
+    if one.rows != other.rows:
         raise ValueError(
-            f"the fits use different rows ({len(a.y)} and {len(b.y)}); drop the rows that are "
+            f"the fits use different rows ({one.rows} and {other.rows}); drop the rows that are "
             "missing for either before fitting both"
         )
     likelihoods = [fit.statistics.likelihood for fit in (first, second)]
@@ -152,6 +153,9 @@ def _check_comparable(first: LabelledFit, second: LabelledFit) -> None:
         "quantiles": [k.parameters.get("q", 0) for k in likelihoods],
         "families or links": [(k.name, k.link_name) for k in likelihoods],
     }
+    if first.is_partitioned or second.is_partitioned:  # their samples have different witnesses
+        sums = {"responses or rows": "mean", "weights": "weight", "offsets": "mean_offset"}
+        pairs |= {k: [f"{getattr(s, name):.9e}" for s in (one, other)] for k, name in sums.items()}
     for what, (left, right) in pairs.items():
         if not np.array_equal(left, right):
             advice = "; compare them by aic" if what == "families or links" else ""

@@ -139,7 +139,7 @@ def working_residuals(fit: LabelledFit, label: str) -> Array:
     name, terms = request(fit, None, 0, label).query.term, fit.frame.parametric.terms
     described: list[Any] = [*terms, *fit.frame.smooths]
     own = block.of(next(term.predictor for term in described if term.label == name))
-    return own.working.response - own.fitted
+    return own.problem.rows.map(own.errors_at)
 
 
 def bias_variance(

@@ -19,13 +19,10 @@ from npreg.terms.query import Query
 from npreg.terms.validation import whole
 
 
-def by_level(fit: LabelledFit, lines: Array, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(lines.T, index, pd.Index(fit.levels, name=fit.response), copy=True)
-
-
 def chances(fit: LabelledFit, asked: Request, offset: Any) -> pd.DataFrame:
     etas = each_predictor(fit.statistics, asked.query, offset)[0]
-    return by_level(fit, asked.spread(fit.statistics.likelihood.fitted(etas).T).T, asked.index)
+    found = asked.spread(fit.statistics.likelihood.fitted(etas).T)
+    return pd.DataFrame(found, asked.index, pd.Index(fit.levels, name=fit.response))
 
 
 def _draws(fit: LabelledFit, asked: Request, offset: Any, size: Any, random: Any) -> Array:

@@ -24,6 +24,12 @@ from npreg.terms.validation import flag
 Side = tuple[Query, Any]
 
 
+def pooling(statistics: Statistics, sides: Sequence[Side], weights: Array, which: str) -> Pooled:
+    is_linear = answers.is_linear(which)
+    found = [functional(statistics, query, offset, is_linear) for query, offset in sides]
+    return Pooled.of(found if is_linear else list(map(of_the_mean, found)), weights)
+
+
 def pooled(
     fit: LabelledFit,
     sides: Sequence[Side],
@@ -31,15 +37,17 @@ def pooled(
     shown: Request,
     which: str,
     bias_corrected: bool = False,
+    instead: Any = None,
 ) -> Prediction:
-    """`weights` are those of one run of points. `shown` has the rows of the result."""
+    """`weights` are those of one run of points. `shown` has the rows of the result. A function
+    may give another average `instead`."""
     is_linear = answers.is_linear(which)
     has_link = not is_linear and fit.statistics.likelihood.family is not None
     is_mean = has_link and len(sides) == 1 and sides[0][0].is_value
 
     def estimates(statistics: Statistics) -> Functional:
-        found = [functional(statistics, query, offset, is_linear) for query, offset in sides]
-        together = Pooled.of(found if is_linear else list(map(of_the_mean, found)), weights)
+        together = pooling(statistics, sides, weights, which)
+        together = instead(together) if instead else together
         return together.linked() if is_mean else together
 
     return answers.with_bands(fit, shown, estimates, is_mean, None, bias_corrected)
@@ -56,13 +64,6 @@ def row_weights(fit: LabelledFit, asked: Request) -> Array:
         raise ValueError("there is no complete row to average over")
     counts = fit.statistics.rows.whole.counts if asked.rows is None else 1.0
     return counts * np.ones(asked.query.count)
-
-
-def average(
-    fit: LabelledFit, asked: Request, offset: Any, which: str, bias_corrected: bool
-) -> Prediction:
-    shown, weights = labelled(asked.query, pd.Index(["average"])), row_weights(fit, asked)
-    return pooled(fit, [(asked.query, offset)], weights, shown, which, bias_corrected)
 
 
 def contrast(

@@ -70,7 +70,7 @@ class FittedTerm:
     @property
     def _rows(self) -> Any:
         """Those of this curve's level."""
-        columns, term = self._fit.statistics.rows.whole.columns, self._term
+        columns, term = self._fit.statistics.rows.sample.whole.columns, self._term
         return columns[term.options.by] == self._level if term.levels else slice(None)
 
     def grid(self, count: int = 200) -> pd.DataFrame:
@@ -78,7 +78,7 @@ class FittedTerm:
 
         Any others stand at their medians, and ``by=`` at this curve's level, or at 1.
         """
-        rows, options = self._fit.statistics.rows.whole.columns, self._term.options
+        rows, options = self._fit.statistics.rows.sample.whole.columns, self._term.options
         values = [rows[key][self._rows] for key in options.predictors]
         lines = [np.linspace(x.min(), x.max(), count) for x in values[:2]]
         if len(values) == 1 and getattr(options, "period", [None])[0]:
@@ -262,7 +262,7 @@ class FittedRandom(FittedTerm):
 
         `levels` may pick some, by their positions.
         """
-        rows, options = self._fit.statistics.rows.whole.columns, self._term.options
+        rows, options = self._fit.statistics.rows.sample.whole.columns, self._term.options
         columns = {key: codes[levels].repeat(count) for key, codes in self._codes.items()}
         for key in options.predictors:
             ends = pd.Series(rows[key]).groupby(self._random.level_at(rows)).agg(["min", "max"])

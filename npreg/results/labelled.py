@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from npreg.arrays import Columns
+from npreg.arrays import Array, Columns
 from npreg.caching import cached_property
+from npreg.data.source import is_in_memory
 from npreg.fitting.selection.search import Trace
 from npreg.formula.frame import Frame
 from npreg.formula.future import Ends
@@ -20,6 +23,13 @@ from npreg.inference.statistics import Statistics
 from npreg.inference.term_tests import term_tests
 from npreg.inference.variance_tests import VarianceTests
 from npreg.results.notes import Diagnosis
+from npreg.results.sampled import Sampled
+
+
+def labelled(levels: Any, name: str | None, copy: bool, values: Array, index: pd.Index) -> Any:
+    if values.ndim > 1:
+        return pd.DataFrame(values.T, index, levels, copy=copy)
+    return pd.Series(values, index, name=name, copy=copy)
 
 
 @dataclass(eq=False)
@@ -35,6 +45,24 @@ class LabelledFit:
 
     #: What a fit that is saved without its rows keeps of them.
     KEPT = ("term_tests", "checks", "notes", "time_name", "intervals")
+
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether its rows are a Dask DataFrame's. The frame and the source are then a sample's."""
+        return not is_in_memory(self.statistics.rows)
+
+    @cached_property
+    def _sampled(self) -> LabelledFit:
+        return replace(self, statistics=Sampled(self.statistics), _corrections={})
+
+    @property
+    def in_memory(self) -> LabelledFit:
+        """The same fit, on rows that can be drawn and checked."""
+        return self._sampled if self.is_partitioned else self
+
+    def without_rows(self) -> LabelledFit:
+        """Enough to answer for new data. A task leaves the rest behind."""
+        return replace(self, frame=self.frame.emptied(), source=None, variance=None)
 
     @property
     def response(self) -> str:
@@ -88,7 +116,7 @@ class LabelledFit:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.frame, self.statistics)
+        return Diagnosis(self.frame, self.in_memory.statistics)
 
     @cached_property
     def checks(self) -> dict[str, tuple[Any, ...]]:
@@ -96,11 +124,17 @@ class LabelledFit:
 
     @cached_property
     def notes(self) -> list[str]:
-        return self._diagnosis.notes(self.likeness)
+        count, notes = len(self.frame.y), self._diagnosis.notes(self.likeness)
+        sampled = f"Plots and the checks of the residuals use a seeded sample of {count:,} rows."
+        return notes + [sampled] * (count < self.statistics.rows.survey.rows)
 
     @cached_property
     def likeness(self) -> Likeness | None:
-        return None if self.source is None else self._diagnosis.likeness(self.source)
+        return (
+            self._diagnosis.likeness(self.source)
+            if self.source and not self.is_partitioned
+            else None
+        )
 
     @cached_property
     def fitted_range(self) -> tuple[float, float] | None:
@@ -110,7 +144,7 @@ class LabelledFit:
 
     @cached_property
     def time_name(self) -> str:
-        timeline = self.statistics.rows.whole.timeline
+        timeline = self.statistics.rows.sample.whole.timeline
         return "" if timeline is None else timeline.name
 
     def corrected(self, parity: int) -> Statistics:
@@ -118,8 +152,15 @@ class LabelledFit:
             self._corrections[parity] = without_leading_bias(self.statistics, parity)
         return self._corrections[parity]
 
-    def series(self, values: Any, name: str | None = None) -> pd.Series:
-        return pd.Series(values, index=self.frame.index, name=name, copy=True)
+    def by_row(self, values: Any, label: Callable[[Array, pd.Index], Any]) -> Any:
+        """From what `RowSource.map` gives. For a Dask DataFrame the result is lazy."""
+        rows: Any = self.statistics.rows
+        return rows.lazy(values, label) if self.is_partitioned else label(values, self.frame.index)
+
+    def series(self, values: Any, name: str | None = None, copy: bool = True) -> Any:
+        """Or if there is a line for each level of the response, a DataFrame."""
+        columns = self.levels and pd.Index(self.levels, name=self.response)
+        return self.by_row(values, partial(labelled, columns, name, copy))
 
     def decoded(self, columns: Columns, keys: Any, index: Any = None) -> pd.DataFrame:
         """The user's own kinds of values."""

@@ -11,7 +11,8 @@ import pandas as pd
 
 from npreg.formula.recipe import NewRows
 from npreg.inference.functionals import Functional
-from npreg.results.comparisons import Side, labelled, pooled, row_weights
+from npreg.results.averages import averages
+from npreg.results.comparisons import Side
 from npreg.results.labelled import LabelledFit
 from npreg.results.rendering import Block, SmoothSummary
 from npreg.results.requests import Request, request
@@ -116,18 +117,19 @@ def margins(fits: Mapping[Any, LabelledFit], outer: str, *question: Any) -> Marg
 def _margins(
     fit: LabelledFit, newdata: Any, which: str, offset: Any, exposure: Any
 ) -> tuple[dict[str, Functional], list[str]]:
-    asked, frame = request(fit, newdata), fit.frame
-    shifts, weights = asked.offset(frame, offset, exposure), row_weights(fit, asked)
-    codings, one_row = frame.recipe.codings, pd.RangeIndex(1)
+    frame = fit.frame
+    codings = frame.recipe.codings
     factors = [k for k in frame.predictor_keys if codings[k].levels and not codings[k].is_open]
     omitted = [key for key in factors if len(codings[key].levels) > _MOST_LEVELS]
-    questions = dict(_differences(fit, asked, shifts, [k for k in factors if k not in omitted]))
-    questions |= dict(_slopes(fit, asked, shifts))
+    kept = [key for key in factors if key not in omitted]
+
+    def questions(own: LabelledFit, data: Any) -> tuple[Request, dict[str, list[Side]]]:
+        asked = request(own, data)
+        shifts = asked.offset(own.frame, offset, exposure)
+        return asked, dict([*_differences(own, asked, shifts, kept), *_slopes(own, asked, shifts)])
+
     # Averaging leaves a local fit's bias, and takes away most of its variance.
-    found = {
-        name: pooled(fit, sides, weights, labelled(sides[0][0], one_row), which, True).banded
-        for name, sides in questions.items()
-    }
+    found = {k: own.banded for k, own in averages(fit, newdata, questions, which, True).items()}
     notes = [
         f"{key} has over {_MOST_LEVELS} levels, and is left out; see contrast()." for key in omitted
     ]

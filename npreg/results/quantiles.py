@@ -8,9 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from npreg.formula.partitions import is_partitioned
 from npreg.results import several
 from npreg.results.effects import effects
 from npreg.results.margins import Margins, margins
+from npreg.results.partitioned import lazily
 from npreg.results.results import SmoothResults
 from npreg.results.saving import to_content
 from npreg.results.scenarios import drawn_columns
@@ -49,7 +51,7 @@ class QuantileResults:
         return f"<QuantileResults {self.formula!r}, q = {list(self.fits)}, {self.nobs} rows>"
 
     def __getitem__(self, q: float) -> SmoothResults:
-        return self.fits[q]
+        return self.fits[round(q, 12)]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(SmoothResults, name):
@@ -65,12 +67,14 @@ class QuantileResults:
     @property
     def fittedvalues(self) -> pd.DataFrame:
         """The quantiles at the rows of the fit."""
+        if self._first.labelled_fit.is_partitioned:
+            return self.predict()
         return several.side_by_side(several.rearranged(self._each("fittedvalues")), "q")
 
     @property
     def resid(self) -> pd.DataFrame:
         """The response less each."""
-        return self.fittedvalues.rsub(self._first.endog.to_numpy(), axis=0)
+        return self.fittedvalues.rsub(self._first.endog, axis=0)
 
     @property
     def params(self) -> pd.DataFrame:
@@ -99,6 +103,17 @@ class QuantileResults:
 
     def predict(self, newdata: Any = None, deriv: Any = 0, **options: Any) -> pd.DataFrame:
         """As `SmoothResults.predict`."""
+        first = self._first.labelled_fit
+        if is_partitioned(newdata) or (newdata is None and first.is_partitioned):
+            light = [
+                SmoothResults(None, fit.without_rows())
+                for fit in self._each("labelled_fit").values()
+            ]
+            return lazily(
+                first,
+                newdata,
+                lambda _, rows: QuantileResults(light).predict(rows, deriv, **options),
+            )
         found = self._called("predict", newdata, deriv, **options)
         return several.side_by_side(several.rearranged(found) if _is_value(deriv) else found, "q")
 
@@ -119,7 +134,14 @@ class QuantileResults:
         self, x: str, by: str | None = None, at: Any = None, deriv: int = 0, **options: Any
     ) -> pd.DataFrame:
         """As `SmoothResults.get_effect`, with a column `q`, and the same points for each."""
-        found = effects(self._each("labelled_fit"), x, by, at, deriv, **options)
+        found = effects(
+            {q: fit.labelled_fit.in_memory for q, fit in self.fits.items()},
+            x,
+            by,
+            at,
+            deriv,
+            **options,
+        )
         is_sorted = not deriv and options.get("levels") is None
         return several.stacked(several.rearranged(found) if is_sorted else found, "q")
 
@@ -164,7 +186,7 @@ class QuantileResults:
         """
         from npreg.plots.centiles import plot_centiles
 
-        data = drawn_columns(self._first.labelled_fit, [name for name in (x, by) if name])
+        data = drawn_columns(self._first.labelled_fit.in_memory, [name for name in (x, by) if name])
         return plot_centiles(self, data, x, by, at, bands, alpha, color, ax)
 
     def plot_effect(
@@ -175,7 +197,7 @@ class QuantileResults:
 
         style = [options.pop(name, None) for name in ("color", "label", "ax")]
         table = self.get_effect(x, by, at, deriv, **options)
-        return plot_effect(self._first, table, deriv, "mean", *style)
+        return plot_effect(self._first.on_sample, table, deriv, "mean", *style)
 
     def plot_contrast(self, x: str, by: str, levels: Any, *, deriv: int = 0, **options: Any) -> Any:
         """As `SmoothResults.plot_contrast`, with a curve for each quantile."""
@@ -185,7 +207,7 @@ class QuantileResults:
         table = self.get_effect(
             x, by, deriv=deriv, levels=levels, **{"simultaneous": True} | options
         )
-        return plot_contrast(self._first, table, by, levels, deriv, "mean", *style)
+        return plot_contrast(self._first.on_sample, table, by, levels, deriv, "mean", *style)
 
     def _content(self, data: bool) -> dict[str, Any]:
         return {"quantiles": [to_content(fit, data) for fit in self._each("labelled_fit").values()]}

@@ -11,17 +11,20 @@ import pandas as pd
 
 from npreg.arrays import Array
 from npreg.caching import cached_property
+from npreg.formula.partitions import is_partitioned
 from npreg.inference.checks import Check
 from npreg.inference.residuals import observations, quantile_residuals
 from npreg.inference.variances import standard_deviation
 from npreg.results import algebra, answers, categories, comparisons, forecasting, several
+from npreg.results.averages import averages
 from npreg.results.effects import effects
 from npreg.results.fitted_terms import FittedLocal, fitted_terms
 from npreg.results.influence import Influence
 from npreg.results.labelled import LabelledFit
 from npreg.results.margins import Margins, margins
+from npreg.results.partitioned import lazily
 from npreg.results.prediction import Prediction
-from npreg.results.requests import request
+from npreg.results.requests import Request, request
 from npreg.results.saving import to_content
 from npreg.results.summary import summarise
 from npreg.storage import archive
@@ -53,8 +56,9 @@ class SmoothResults:
     (566.49, 133)
     """
 
-    def __init__(self, model: Model, fit: LabelledFit) -> None:
-        self.model, self._fit, self._statistics = model, fit, fit.statistics
+    def __init__(self, model: Any, fit: LabelledFit) -> None:
+        self.model: Model = model
+        self._fit, self._statistics = fit, fit.statistics
         self._frame, self._problem = fit.frame, fit.statistics.problem
         self.cov_type = fit.statistics.cov_type
 
@@ -65,6 +69,11 @@ class SmoothResults:
     def labelled_fit(self) -> LabelledFit:
         """The engine's record of the fit, for npreg's own functions. It may change."""
         return self._fit
+
+    @property
+    def on_sample(self) -> SmoothResults:
+        """For a Dask DataFrame, the same fit with the rows of its sample; otherwise itself."""
+        return SmoothResults(self.model, self._fit.in_memory) if self._fit.is_partitioned else self
 
     def _plain(self, what: str) -> LabelledFit:
         if self._fit.levels:
@@ -118,15 +127,18 @@ class SmoothResults:
     @property
     def endog(self) -> pd.Series:
         """The response on the rows used."""
-        y, fit = self._problem.rows.whole.y, self._fit
-        return fit.series(
-            pd.Categorical.from_codes(y.astype(int), fit.levels) if fit.levels else y, fit.response
-        )
+        levels, name = self._fit.levels, self._fit.response
+
+        def labelled(y: Array, index: pd.Index) -> pd.Series:
+            values = pd.Categorical.from_codes(y.astype(int), levels) if levels else y
+            return pd.Series(values, index, name=name)
+
+        return self._fit.by_row(self._problem.rows.map(lambda chunk: chunk.y), labelled)
 
     @property
     def predictors(self) -> pd.DataFrame:
-        """The value of each predictor expression on the rows used."""
-        columns = self._problem.rows.whole.columns
+        """The value of each predictor expression on the rows used; for Dask, on their sample."""
+        columns = self._problem.rows.sample.whole.columns
         return self._fit.decoded(columns, self._frame.predictor_keys, self._frame.index)
 
     @property
@@ -153,15 +165,11 @@ class SmoothResults:
     @cached_property
     def fittedvalues(self) -> Any:
         """Sy; for other families, the fitted mean, or a DataFrame of each level's probability."""
-        if self._fit.levels:
-            return categories.by_level(self._fit, self._statistics.mean, self._frame.index)
-        return pd.Series(self._statistics.fresh_mean(), self._frame.index, copy=False)
+        return self._fit.series(self._statistics.fresh_mean(), copy=False)
 
     @cached_property
     def resid(self) -> Any:
         """The response less the fitted values; for levels, their indicators less those."""
-        if self._fit.levels:
-            return categories.by_level(self._fit, self._statistics.errors, self._frame.index)
         return self._fit.series(self._statistics.errors)
 
     @property
@@ -204,9 +212,9 @@ class SmoothResults:
     def robustness_weights(self) -> pd.Series:
         """The bisquare weights of the last robust re-fit; all 1 without ``robust=``."""
         weights = self._statistics.robustness
-        return self._fit.series(
-            np.ones(len(self._problem.rows.whole.y)) if weights is None else weights
-        )
+        if weights is None:
+            weights = self._problem.rows.map(lambda chunk: np.ones(len(chunk.y)))
+        return self._fit.series(weights)
 
     # Statistics of the fit
 
@@ -578,7 +586,7 @@ class SmoothResults:
         ----------
         newdata : DataFrame or dict, optional
             By default, the rows of the fit. A row with a missing value gives NaN. With one
-            predictor, its values will do.
+            predictor, its values will do. A Dask DataFrame gives a lazy result.
         deriv : int or dict
             The order of the derivative, or orders by predictor, such as ``{"x1": 1}``. It is per
             day for times. A local fit gives the derivative of its local polynomial.
@@ -598,6 +606,13 @@ class SmoothResults:
         >>> fit.predict({"Wind": [10], "Temp": [80]}).round(3).tolist()
         [34.182]
         """
+        if is_partitioned(newdata) or (newdata is None and self._fit.is_partitioned):
+            options = {"offset": offset, "exposure": exposure, "which": which, "exclude": exclude}
+            return lazily(
+                self._fit,
+                newdata,
+                lambda fit, rows: SmoothResults(None, fit).predict(rows, deriv, **options),
+            )
         asked = request(self._fit, newdata, deriv, exclude=exclude)
         offset = asked.offset(self._frame, offset, exposure)
         if self._fit.levels and which == "mean" and asked.query.is_value:
@@ -643,17 +658,23 @@ class SmoothResults:
         >>> fit.get_prediction({"Wind": [10], "Temp": [80]}).se_mean.round(3).tolist()
         [3.541]
         """
-        fit, asked = self._fit, request(self._fit, newdata, deriv, exclude=exclude)
-        new_weights = answers.new_weights(fit, asked, weights) if asked.query.is_value else None
-        offset = asked.offset(self._frame, offset, exposure)
 
-        def answer(own: LabelledFit) -> Prediction:
-            there = asked.about(own)
-            if flag("average", average):
-                return comparisons.average(own, there, offset, which, bias_corrected)
-            return answers.prediction(own, there, offset, new_weights, bias_corrected, which)
+        def question(fit: LabelledFit, rows: Any) -> tuple[Request, dict[str, list[Any]]]:
+            asked = request(fit, rows, deriv, exclude=exclude)
+            return asked, {"": [(asked.query, asked.offset(fit.frame, offset, exposure))]}
 
-        return self._predictions(which, answer)
+        if flag("average", average):
+            return self._predictions(
+                which, lambda own: averages(own, newdata, question, which, bias_corrected)[""]
+            )
+        asked, sides = question(self._fit, newdata)
+        new_weights = (
+            answers.new_weights(self._fit, asked, weights) if asked.query.is_value else None
+        )
+        options = sides[""][0][1], new_weights, bias_corrected, which
+        return self._predictions(
+            which, lambda own: answers.prediction(own, asked.about(own), *options)
+        )
 
     def contrast(
         self,
@@ -758,7 +779,9 @@ class SmoothResults:
         ['Wind', 'Temp', 'mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
         """
         question = x, by, at, deriv, levels, which, alpha, simultaneous
-        return several.stacked(effects(self._fit.outcomes(which), *question), self._fit.response)
+        return several.stacked(
+            effects(self._fit.in_memory.outcomes(which), *question), self._fit.response
+        )
 
     def sample(
         self,
@@ -1155,7 +1178,7 @@ class SmoothResults:
             color=color,
             label=label,
         )
-        return plot_terms(self, term, options, ax)
+        return plot_terms(self.on_sample, term, options, ax)
 
     def plot_effect(
         self,
@@ -1195,7 +1218,7 @@ class SmoothResults:
 
         asked: dict[str, Any] = {"which": which, "alpha": alpha, "simultaneous": simultaneous}
         table = self.get_effect(x, by, at, deriv, **asked)
-        return plot_effect(self, table, deriv, which, color, label, ax)
+        return plot_effect(self.on_sample, table, deriv, which, color, label, ax)
 
     def plot_contrast(
         self,
@@ -1236,7 +1259,7 @@ class SmoothResults:
             raise ValueError("levels must be the two values of by to compare")
         asked: dict[str, Any] = {"which": which, "alpha": alpha, "simultaneous": simultaneous}
         table = self.get_effect(x, by, at, deriv, levels=levels, **asked)
-        return plot_contrast(self, table, by, levels, deriv, which, color, label, ax)
+        return plot_contrast(self.on_sample, table, by, levels, deriv, which, color, label, ax)
 
     def plot_diagnostics(self, *, ax: Any = None) -> Any:
         """Draw the residuals against the fit and each predictor, their spread, and a Q-Q plot.
@@ -1258,8 +1281,8 @@ class SmoothResults:
         """
         from npreg.plots.diagnostics import plot_diagnostics
 
-        each = None if self.family is None else observations(self._statistics)
-        return plot_diagnostics(self, each, ax)
+        each = None if self.family is None else observations(self._fit.in_memory.statistics)
+        return plot_diagnostics(self.on_sample, each, ax)
 
     def plot_selection(self, x: str = "edf", *, ax: Any = None) -> Any:
         """Draw the criterion over the search, with a panel a smoothing parameter.

@@ -4,8 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from npreg.data.dependence import Clustering, Dependence
 from npreg.data.series import Timeline
+from npreg.fitting.binned import BinnedSmoother
 from npreg.fitting.estimate import settled
 from npreg.fitting.problem import Problem
 from npreg.fitting.scores import Factored
@@ -20,8 +23,12 @@ from npreg.storage import fits, format1
 
 def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
     statistics, block = fit.statistics, fit.statistics.smoother.block
-    data = data and fit.frame.has_rows
-    if not data and statistics.problem.locals:
+    data = data and fit.frame.has_rows and not fit.is_partitioned
+    if (
+        not data
+        and statistics.problem.locals
+        and not isinstance(statistics.smoother, BinnedSmoother)
+    ):
         raise ValueError(
             f"{statistics.problem.locals[0].label} is a local term, which predicts from the rows "
             "themselves, so it cannot be saved with data=False"
@@ -36,13 +43,12 @@ def to_content(fit: LabelledFit, data: bool) -> dict[str, Any]:
         "noise_scales": statistics.problem.noise_scales,
     }
     if not data:
-        assert block is not None
         fit.variance_intervals(0.05)
         content["statistics"] = {name: getattr(statistics, name) for name in statistics.KEPT}
         content["noises"] = [
             (
                 noise.scale,
-                _plain_meat(block.meat(noise)),
+                _plain_meat(block.meat(noise) if block else None),
                 noise.priors,
                 noise.curvature,
                 noise.absorbed,
@@ -99,7 +105,10 @@ def _plain_dependence(dependence: Dependence, data: bool) -> dict[str, Any]:
     """Without the rows, the numbers of clusters and of lags are kept."""
     rows, timeline = slice(None if data else 0), dependence.timeline
     return {
-        "ways": [(way.codes[rows], way.units, way.lags) for way in dependence.ways],
+        "ways": [
+            (way.codes if data else np.empty(0, np.intp), way.units, way.lags)
+            for way in dependence.ways
+        ],
         "name": dependence.name,
         "is_corrected": dependence.is_corrected,
         "timeline": timeline and (timeline.order[rows], timeline.steps[rows], timeline.name),

@@ -11,15 +11,13 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from npreg.arrays import Array
-from npreg.data.chunk import Working
+from npreg.data.chunk import Chunk, Working
 from npreg.data.series import Timeline
 from npreg.data.source import InMemory, NoRows, RowSource, Survey
 from npreg.fitting.backfitting.additive import Additive, BackfitSmoother
-from npreg.fitting.estimate import Fit, Report, fitter_for, settled
+from npreg.fitting.binned import BinnedSmoother
+from npreg.fitting.estimate import Fit, Report, estimate, fitter_for, settled
 from npreg.fitting.penalised import design_and_solver, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
@@ -77,6 +75,7 @@ _FIELDS = {
     Arrow: "blocks cross corner positions",
     LowRank: "blocks left right positions",
     Working: "weights response",
+    Chunk: "columns y weights frequencies",
     StoredSolution: "coefficients band_factor edf reference_df curves means dropped "
     "aliased concurvity",
 }
@@ -92,7 +91,7 @@ def _record(value: Any, kind: type | None = None) -> dict[str, Any]:
 def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dict[str, Any]:
     recipe, held, smoother, block = frame.recipe, fit.held, fit.smoother, fit.smoother.block
     plain: dict[str, Any] = {
-        "frame": _record(frame if data else _emptied(frame)),
+        "frame": _record(frame if data else frame.emptied()),
         "recipe": _record(recipe),
         "expressions": {key: value.state(data) for key, value in recipe.expressions.items()},
         "codings": {key: _record(value) for key, value in recipe.codings.items()},
@@ -106,6 +105,8 @@ def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dic
         "report": _record(fit.report),
         "solution": block and _solution(block.solution) | _shape(block.solver),
     }
+    if isinstance(smoother, BinnedSmoother):
+        plain["cells"] = _record(smoother.cells.held.rows.whole)
     if not data:
         survey = held.rows.survey
         smoothed = {key: survey.bounds[key] for t in held.smooths for key in t.options.predictors}
@@ -123,13 +124,6 @@ def to_plain(frame: Frame, fit: Fit, traces: Sequence[Trace], data: bool) -> dic
 def _shape(solver: Solver) -> dict[str, Any]:
     layout = getattr(solver, "layout", None)
     return {"reach": getattr(solver, "reach", None), "layout": layout and tuple(layout)}
-
-
-def _emptied(frame: Frame) -> Frame:
-    """Empty arrays still tell what the model had."""
-    arrays: Any = {k: v[:0] for k, v in _record(frame).items() if isinstance(v, np.ndarray)}
-    columns = {key: column[..., :0] for key, column in frame.columns.items()}
-    return replace(frame, index=pd.RangeIndex(0), columns=columns, **arrays)
 
 
 def from_plain(
@@ -166,6 +160,8 @@ def stored_smoother(plain: dict[str, Any], held: Problem) -> Smoother:
         layout = shape.get("layout") and Layout(*shape["layout"])
         design, solver = design_and_solver(held, terms, shape["reach"], lambda *_: layout)
         return PenalisedSmoother(held, design, _read_solution(plain["solution"]), None, solver)  # type: ignore[arg-type]
+    if "cells" in plain:
+        return BinnedSmoother(held, estimate(replace(held, rows=InMemory(Chunk(**plain["cells"])))))
     fitter, working = fitter_for(held), Working(**plain["working"])
     if not isinstance(fitter, Additive):
         return fitter.plain_smoother(working, held_choice(held), None)  # type: ignore[attr-defined]

@@ -93,13 +93,14 @@ def _distinct(options: SplineOptions, rows: RowSource, margin: int) -> Array:
     key, period = options.predictors[margin], options.period[margin]
     low, high = rows.survey.bounds[key]
 
-    def distinct(chunk: Chunk) -> list[Array]:
+    def distinct(chunk: Chunk) -> Array:
         x = chunk.columns[key]
         values = np.sort(wrap(x, low, period) if period else x)
-        return [values[np.append(True, values[1:] > values[:-1])]]
+        return values[np.append(True, values[1:] > values[:-1])]
 
-    parts = rows.reduce(distinct, rows.survey.rows)  # a union would have to sort again
-    values = parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
+    values = rows.gather(distinct, is_set=True)
+    if rows.sample is not rows:
+        values = np.union1d(values, [low])
     if period:
         values = np.append(values, high := low + period)
     values = values[np.append(True, np.diff(values) > tie_gap(values, low, high))]

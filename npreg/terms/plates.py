@@ -35,11 +35,11 @@ class Map(NamedTuple):
 def _map(smooth: Smooth[SplineOptions], rows: RowSource) -> Map:
     keys, survey = smooth.options.predictors, rows.survey
 
-    def gather(chunk: Chunk) -> list[Array]:
-        return [np.array([*(chunk.columns[k] for k in keys), chunk.weights, chunk.y - survey.mean])]
+    def lines(chunk: Chunk) -> Array:
+        return np.array([*(chunk.columns[k] for k in keys), chunk.weights, chunk.y - survey.mean])
 
-    table = np.hstack(rows.reduce(gather, survey.rows))
-    points, weights, y = table[:-2], table[-2] / survey.weight, table[-1]
+    table = rows.gather(lines)
+    points, weights, y = table[:-2], table[-2] / table[-2].sum(), table[-1]
     origin = points[:, 0] + (points - points[:, :1]) @ weights
     points = points - origin[:, None]
     reach, noise = np.abs(points).max(), rounding(0, np.abs(origin).max())

@@ -130,7 +130,10 @@ def test_a_frequency_of_zero_leaves_the_row_out():
         ({"family": "poison"}, "family must be .*'poisson'"),
         ({"family": 3}, "family must be"),
         ({"family": 0}, "family must be"),
-        ({"family": "poisson", "link": "logit"}, "link of a Poisson model must be one of .*'sqrt'"),
+        (
+            {"family": "poisson", "link": "logit"},
+            "link of the Poisson family must be one of .*'sqrt'",
+        ),
         ({"family": "poisson", "link": 1}, "must be one of"),
         ({"family": families.Poisson(), "link": "log"}, "has its own link"),
         ({"family": "poisson", "link": "sqrt", "exposure": "time"}, "needs the log link"),

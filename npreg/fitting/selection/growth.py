@@ -37,7 +37,7 @@ _MOST_BANDED, _MOST_DENSE = 50_000, 1_000
 _RANDOM_ROOM = 3
 
 #: The edf that a basis function can give without limiting the fit. Straight pieces give less.
-_ROOM_LINEAR, _ROOM_CUBIC, _ROOM_PLATE = 0.3, 0.6, 0.75
+_ROOM_LINEAR, ROOM_CUBIC, _ROOM_PLATE = 0.3, 0.6, 0.75
 
 #: A fit is clearly better if its leave-one-out loss is lower by this many standard errors.
 _CLEARLY = 2.0
@@ -82,7 +82,7 @@ def check_basis(
     term: Smooth[SplineOptions], values: Sequence[Array], block: PenalisedSmoother
 ) -> BasisCheck:
     edf, size = 1 + max(block.curves[label].edf for label in term.curves), _size(term)
-    shares = [_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in term.options.degree]
+    shares = [_ROOM_LINEAR if degree == 1 else ROOM_CUBIC for degree in term.options.degree]
     shares = [_ROOM_PLATE] if term.options.is_isotropic else shares
     has_room = math.prod(map(len, values)) > _VALUES_A_FUNCTION * size
     crowding = edf / (size * math.prod(shares))
