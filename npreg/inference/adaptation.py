@@ -75,6 +75,8 @@ def adaptation(statistics: Statistics) -> Adaptation | None:
     if statistics not in _KNOWN and (block := statistics.smoother.block) is not None:
         curves = (s for t in statistics.problem.splines if t.is_learned for s in t.settings())
         scales, scale = statistics.problem.noise_scales, statistics.noises[0].scale
+        # A penalty is learned before any shape takes degrees of freedom from its curve.
+        lost = block.solution.binding.lost if block.solution.binding else {}
         factors = {
             setting.curve: scales.get(setting.term, scale)
             * setting.held
@@ -82,7 +84,8 @@ def adaptation(statistics: Statistics) -> Adaptation | None:
             / max(edf, 1)
             for setting in curves
             if setting.held and not setting.is_shrinkage
-            if (edf := 1 + block.curves[setting.curve].edf) < _NEGLIGIBLE
+            if (edf := 1 + block.curves[setting.curve].edf + lost.get(setting.curve, 0))
+            < _NEGLIGIBLE
         }
         _KNOWN[statistics] = Adaptation(block, factors) if factors else None
     return _KNOWN.get(statistics)
