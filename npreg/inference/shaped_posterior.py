@@ -3,8 +3,8 @@
 A draw is the estimate plus a normal error with the unconstrained covariance, projected on the
 shapes in the metric of that covariance (after Lin and Dunson 2014). Unlike a truncated normal, this
 gives weight to curves that are flat or straight in places. But where the truth is so, projection
-tilts every draw the same way, and they cover it too seldom. So the mean square that it takes from a
-curve is given back as a variance of the curve's level, which no shape restricts.
+tilts every draw the same way, and they cover it too seldom. So most of the mean square that it
+takes from a curve on its rows is given back as a variance of its level, which no shape restricts.
 """
 
 from __future__ import annotations
@@ -27,6 +27,13 @@ from npreg.parallel import one_blas_thread
 #: So many of Sobol's points stand for the posterior. A quantile is then good to about 1% of its
 #: distance from the middle.
 DRAWS, _SEED = 1024, 20_240_229
+
+#: Fewer are projected if they would take more than so many multiplications, but at least so many.
+_MOST_WORK, _LEAST_DRAWS = 2e9, 128
+
+#: The part that is given back, set by simulation. All of it would make a band as wide on average
+#: as that without the shape, and so wider wherever the rows are dense.
+_GIVEN_BACK = 0.8
 
 #: Curves that are less correlated than this are projected one by one.
 _COUPLING = 0.1
@@ -74,16 +81,31 @@ class ShapedPosterior:
         if (last := self._last) and last[0] == stretch:
             return last[1]
         normals = ndtri(qmc.Sobol(len(self.columns) + 1, seed=_SEED).random(DRAWS).T.clip(1e-9))
-        root, errors = whitening(self.covariance, self.columns)[0], stretch * normals[1:]
-        basis, weights = self._projection.basis, self._corrections(root[self.columns] @ errors)
-        shares = self._block.solution.gram.diagonal() + 1e-300
-        squares = [
-            np.average(((basis[own] @ weights) ** 2).mean(axis=1), weights=shares[own])
-            for own in (cone.place for cone in self.cones.values())
-        ]
-        parts = np.hstack([root, basis]), np.vstack([errors, weights])
-        self._last = last = stretch, Cloud(*parts, np.sqrt(squares), normals[0])
+        root, basis = whitening(self.covariance, self.columns)[0], self._projection.basis
+        count = self._affordable(root[self.columns] @ normals[1:, :1])
+        errors = stretch * normals[1:, :count]
+        weights = self._corrections(root[self.columns] @ errors)
+        parts = np.hstack([root, basis]), np.tile(np.vstack([errors, weights]), DRAWS // count)
+        self._last = last = stretch, Cloud(*parts, self._levels(weights), normals[0])
         return last[1]
+
+    def _affordable(self, error: Array) -> int:
+        """How many draws to project, if each meets as many inequalities as this one. They cost
+        most where the shape leaves little of an error but its level, which has all the draws."""
+        held = self._projection.solve(self._block.coefficients[self.columns, None] + error)[1]
+        work = max(held.shape[1], 1) * max(cone.rows.size for cone in self.cones.values())
+        return int(np.clip(2 ** np.floor(np.log2(_MOST_WORK / work)), _LEAST_DRAWS, DRAWS))
+
+    def _levels(self, weights: Array) -> Array:
+        """The sd of each curve's, from the corrections on its rows. Between distant rows they can
+        be far larger, but say nothing of the level."""
+        gram, squares = self._block.solution.gram, []
+        for cone in self.cones.values():
+            picked = units([cone], len(self.covariance))
+            own = (gram @ picked)[cone.place]
+            moves = self._projection.basis[cone.place] @ weights
+            squares.append((moves * (own @ moves)).sum(axis=0).mean() / max(own.sum(), 1e-300))
+        return np.sqrt(_GIVEN_BACK * np.maximum(squares, 0))
 
     @cached_property
     def constants(self) -> Array:

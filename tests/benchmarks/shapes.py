@@ -3,6 +3,7 @@
 python tests/benchmarks/shapes.py errors FOLDER    # which keeps scam's errors between runs
 python tests/benchmarks/shapes.py speed FOLDER
 python tests/benchmarks/shapes.py coverage [SAMPLES]
+python tests/benchmarks/shapes.py doses [SAMPLES]
 python tests/benchmarks/shapes.py size [SAMPLES]
 """
 
@@ -44,6 +45,9 @@ FAMILIES = {
 CASES = list(product(CURVES, FAMILIES, [100, 500, 2000]))
 ERROR_SAMPLES = 6
 
+#: Designs of few doses: how many, the ratio of each to the next, and the rows at each.
+DOSES = {"8 doses": (8, 2.0, 20), "6 doses": (6, 3.0, 10)}
+
 
 def mean_at(x, curve, family):
     size, mean_of, _ = FAMILIES[family]
@@ -53,7 +57,11 @@ def mean_at(x, curve, family):
 
 def sample(curve, family, rows, number):
     random = np.random.default_rng(zlib.crc32(f"{curve} {family} {rows} {number}".encode()))
-    x = np.sort(random.random(rows))
+    if rows in DOSES:
+        count, ratio, each = DOSES[rows]
+        x = np.repeat(ratio ** np.arange(1 - count, 1), each)
+    else:
+        x = np.sort(random.random(rows))
     mean = mean_at(x, curve, family)
     return pd.DataFrame({"x": x, "mean": mean, "y": FAMILIES[family][2](random, mean)})
 
@@ -99,19 +107,26 @@ def errors(folder):
     show(ratios, lambda groups: np.exp(groups[rivals].mean()))
 
 
-def coverage(samples=20):
-    """Of the 95% bands, over the rows: for the mean, its slope, and the mean without the shape."""
-    found, columns = [], ["mean", "slope", "no shape"]
-    for case, number in product(CASES, range(int(samples))):
+def coverage(samples=20, cases=CASES):
+    """Of the 95% bands, over the rows: for the mean, its slope, and the mean without the shape.
+    Then the ratio of the first band's width to the last's, and how often that is over 1.1."""
+    found, columns = [], ["mean", "slope", "no shape", "width", "wider"]
+    for case, number in product(cases, range(int(samples))):
         data = sample(*case, number)
         points = data.iloc[len(data) // 100 :: len(data) // 50]
         fit, free = fitted(*case[:2], data), npreg.smooth("y ~ s(x)", data, family=case[1]).fit()
         slopes = (mean_at(points["x"] + 1e-7, *case[:2]) - points["mean"]) / 1e-7
         pairs = [(fit, 0, points["mean"]), (fit, 1, slopes), (free, 0, points["mean"])]
         bands = [(f.get_prediction(points, deriv=k).conf_int(), truth) for f, k, truth in pairs]
-        found.append([*case, *(truth.between(*band.T.values).mean() for band, truth in bands)])
+        covered = [truth.between(*band.T.values).mean() for band, truth in bands]
+        ratios = np.ptp(bands[0][0].values, axis=1) / np.ptp(bands[2][0].values, axis=1)
+        found.append([*case, *covered, np.median(ratios), np.mean(ratios > 1.1)])
     table = pd.DataFrame(found, columns=["curve", "family", "rows", *columns])
     show(table, lambda groups: groups[columns].mean())
+
+
+def doses(samples=20):
+    coverage(samples, product(CURVES, FAMILIES, DOSES))
 
 
 def size(samples=500):
@@ -145,5 +160,5 @@ def speed(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    tasks = {"errors": errors, "speed": speed, "coverage": coverage, "size": size}
+    tasks = {"errors": errors, "speed": speed, "coverage": coverage, "doses": doses, "size": size}
     tasks[sys.argv[1]](*sys.argv[2:])
