@@ -24,7 +24,7 @@ def unused_factors(frame: Frame, table: Table) -> Iterator[Labels]:
             continue
         try:
             column = table[name].iloc[rows]
-            if column.dtype.kind == "f" and (column.dropna() % 1).any():
+            if column.dtype.kind == "f" and np.modf(column.dropna().to_numpy(float))[0].any():
                 continue
             codes, _ = pd.factorize(column, sort=column.dtype.kind in "iufmM")
         except (ValueError, TypeError, AttributeError):  # the model had no need to read it

@@ -1,6 +1,6 @@
 """Are the residuals alike within the levels of a factor that the model leaves out?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,10 @@ LEAST_LEVELS = 5
 #: To be reported, the likeness needs this p-value and this correlation, and must multiply the
 #: variance of a mean by this much (Kish's design effect).
 _CLEAR, _CORRELATION, _DESIGN_EFFECT = 1e-4, 0.05, 1.5
+
+#: Labels that are made from a number change direction along it at no more than this share of their
+#: changes. Those in no order do so at two thirds.
+_TURNS = 0.25
 
 
 class Labels(NamedTuple):
@@ -27,9 +31,26 @@ class Likeness(NamedTuple):
     name: str
 
 
-def clearest_likeness(residuals: Array, factors: Iterable[Labels]) -> Likeness | None:
-    found = (_likeness(residuals[: len(labels.codes)], labels) for labels in factors)
-    return max(filter(None, found), default=None)
+def clearest_likeness(
+    residuals: Array, factors: Iterable[Labels], predictors: Sequence[Array] = ()
+) -> Likeness | None:
+    """Of the factors that are not made from one of these numeric predictors."""
+    found = (
+        likeness
+        for labels in factors
+        if (likeness := _likeness(residuals[: len(labels.codes)], labels))
+        and not any(_is_made_from(x[: len(labels.codes)], labels.codes) for x in predictors)
+    )
+    return max(found, default=None)
+
+
+def _is_made_from(x: Array, codes: Array) -> bool:
+    """Whether x determines the levels, and in an orderly way, as it does its square or its bins.
+    Subjects who each have their own x are determined too, but come in no order."""
+    order = np.flatnonzero(codes >= 0)[np.argsort(x[codes >= 0])]
+    is_step, moves = np.diff(x[order]) > 0, np.sign(np.diff(codes[order]))
+    turns = np.count_nonzero(np.diff(moves[moves != 0]))
+    return not moves[~is_step].any() and bool(turns <= _TURNS * np.count_nonzero(moves))
 
 
 def _likeness(residuals: Array, labels: Labels) -> Likeness | None:
