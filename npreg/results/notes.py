@@ -152,7 +152,9 @@ class Diagnosis:
         residuals, statistics = self._checks.residuals, self._statistics
         if residuals is None or statistics.cov_type == "cluster":
             return None
-        return clearest_likeness(residuals, unused_factors(self._frame, table))
+        columns = (self._whole.columns[key] for key in self._frame.predictor_keys)
+        numbers = [x for x in columns if x.ndim == 1 and x.dtype.kind == "f"]
+        return clearest_likeness(residuals, unused_factors(self._frame, table), numbers)
 
     def notes(self, likeness: Likeness | None) -> list[str]:
         wrong = contradicted(self._statistics, self._shapes)
