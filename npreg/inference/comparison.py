@@ -49,6 +49,16 @@ def refit(like: Statistics, problem: Problem) -> Statistics:
     return Statistics(estimate(problem), like.cov_type)
 
 
+def smoothed_like(statistics: Statistics, other: Problem, labels: list[str]) -> Statistics:
+    """The same model, with these terms as another fit holds them."""
+    problem = statistics.problem.with_smooths(
+        {t.label: t for t in other.smooths if t.label in labels}
+    )
+    scales = problem.noise_scales | {k: v for k, v in other.noise_scales.items() if k in labels}
+    fit = estimate(replace(problem, noise_scales=scales))
+    return Statistics(replace(fit, written=statistics.fit.written), statistics.cov_type)
+
+
 def without_robustness(statistics: Statistics) -> Statistics:
     """The plain fit to a robust fit's pseudo-values (Cleveland, Grosse and Shyu 1992)."""
     if not statistics.problem.robust_passes:
@@ -116,7 +126,10 @@ def _doubled(term: Smooth[Any], times: int, problem: Problem, replaced: float) -
     """A spline gets 1, 2, 4... degrees of freedom more than it has anyway. A window halves."""
     if not isinstance(term.options, LocalOptions):
         term = replace(term, shrinks=False)
-        least = max(SplineTerm(term).space.null_space.shape[1], replaced + 1)
+        free = SplineTerm(term).space.null_space.shape[1]
+        if term.main_effects:  # which have taken most of those directions
+            free = len(replace(term, shrinks=True).shrunk_powers)
+        least = max(free, replaced + 1)
         return term.with_options(lam=None, df=least + 2**times)
     top = widest(LocalTerm(term, problem.rows))
     if term.options.nearest:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.inference.coefficients import Test
-from npreg.inference.comparison import combined, compare, without_robustness
+from npreg.inference.comparison import combined, compare, smoothed_like, without_robustness
 from npreg.results.labelled import LabelledFit
 from npreg.results.quantiles import QuantileResults
 from npreg.results.results import SmoothResults
@@ -94,6 +94,8 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
         return len(flexible) + len(fit.frame.predictor_keys), edf
 
     small, large = sorted([first, second], key=size)
+    if large.frame.term_keys.keys() < small.frame.term_keys.keys():  # a term can lower the edf
+        small, large = large, small
     _check_nested(small, large)
     known = {term.label for term in small.frame.smooths}
     if added := [term for term in large.statistics.problem.randoms if term.label not in known]:
@@ -110,13 +112,16 @@ def _step(first: LabelledFit, second: LabelledFit) -> Test:
         df = sum(test.df for test in tests)
         statistic = sum(t.statistic * (t.df / df if large.statistics.use_t else 1) for t in tests)
         return combined(Test(df, statistic, np.nan), [test.pvalue for test in tests])
-    held = {term.label: term for term in large.statistics.problem.smooths}
     chosen = {term.label: term for term in large.frame.smooths if term.options.is_selected}
     same = [
         t.label for t in small.frame.smooths if t.label in chosen and t.matches(chosen[t.label])
     ]
+    larger = large.statistics
+    if same and any(term.main_effects for term in new):  # so they keep the smaller fit's smoothing
+        larger = smoothed_like(larger, small.statistics.problem, same)
+    held = {term.label: term for term in larger.problem.smooths}
     null = small.statistics.problem.with_smooths({label: held[label] for label in same})
-    return compare(without_robustness(large.statistics), null, [k for k in chosen if k not in same])
+    return compare(without_robustness(larger), null, [k for k in chosen if k not in same])
 
 
 def _check_nested(small: LabelledFit, large: LabelledFit) -> None:
