@@ -12,10 +12,11 @@ from npreg.arrays import Array
 from npreg.errors import SingularError
 from npreg.fitting.backfitting.additive import BackfitSmoother
 from npreg.fitting.backfitting.proxy import stand_in
+from npreg.fitting.estimate import estimate
 from npreg.fitting.levelwise import LevelwiseSmoother
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.inference.coefficients import Test
-from npreg.inference.comparison import compare, refit, without_robustness
+from npreg.inference.comparison import compare, refit, smoothed_like, without_robustness
 from npreg.inference.level_tests import backfitted_tests, separate_tests
 from npreg.inference.smooth_tests import smooth_tests
 from npreg.inference.statistics import Statistics
@@ -42,10 +43,11 @@ def term_tests(statistics: Statistics) -> dict[str, Test]:
     problem, written = statistics.problem, statistics.fit.written
     tests: dict[str, Test] = {}
     for spline in problem.splines:
+        own = _smoothed_without(statistics, spline)
         if problem.randoms and statistics.cov_type == "nonrobust":
-            tests |= smooth_tests(statistics, spline)
+            tests |= smooth_tests(own, spline)
         else:
-            tests |= {label: _wood_test(statistics, label) for label in spline.curves}
+            tests |= {label: _wood_test(own, label) for label in spline.curves}
     if isinstance(statistics.smoother, LevelwiseSmoother):
         return separate_tests(statistics)
     plain = without_robustness(statistics) if problem.locals else statistics
@@ -55,6 +57,23 @@ def term_tests(statistics: Statistics) -> dict[str, Test]:
             continue
         tests[term.label] = _local_test(plain, term, [term.label] * as_written.options.is_selected)
     return {label: tests[label] for t in problem.smooths if not t.groups for label in t.curves}
+
+
+def _smoothed_without(statistics: Statistics, term: Smooth[Any]) -> Statistics:
+    """The fit in which to test an interaction. Between correlated predictors its free directions
+    can stand in for the bends of the main effects, which selection then smooths away. So, as in a
+    score test, their smoothing is chosen under the null hypothesis."""
+    problem, margins = statistics.problem, set(term.options.predictors)
+    effects = {
+        t.label: t
+        for t in statistics.fit.written.splines
+        if term.main_effects and set(t.options.predictors) < margins and t.options.is_selected
+    }
+    if not effects:
+        return statistics
+    others = tuple(effects.get(t.label, t) for t in problem.smooths if t.label != term.label)
+    null = estimate(replace(problem, smooths=others)).held
+    return smoothed_like(statistics, null, list(effects))
 
 
 def _local_test(statistics: Statistics, term: Smooth[Any], selected: list[str]) -> Test:

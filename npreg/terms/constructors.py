@@ -144,10 +144,16 @@ def ti(
     period: Any = None,
     by: str | None = None,
 ) -> SplineOptions:
-    """The pure interaction: a tensor product that averages to 0 along each of its predictors.
+    """The pure interaction: a tensor product without the main effects of its predictors.
+
+    Its average over the observed values of one predictor is the same at every value of the others.
+    That constant need not be 0 if the predictors are correlated, since the term is centred on the
+    rows, like any other.
 
     Write it beside the main effects, as in ``s(x) + s(z) + ti(x, z)``. Its test is then that of
-    additivity (Wood 2017, section 5.6.3).
+    additivity (Wood 2017, section 5.6.3), made with the main effects smoothed as they are without
+    it. Between correlated predictors it can take over their bends, and so be large but not
+    significant.
 
     Parameters
     ----------
