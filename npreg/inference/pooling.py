@@ -82,15 +82,42 @@ class Pooled(Functional):
     @cached_property
     def _combinations(self) -> Any:
         """Of the design's columns, a sparse row for each result."""
+        from scipy import sparse
+
         block, count = self.statistics.smoother.block, len(self.shares)
         assert block is not None
         query, pooling = self._pooling(np.arange(len(self.values)), np.arange(count), self.shares)
-        design, pooling = block.design, pooling.tocsc()
-        parts = chunks(query.count, design.chunk_rows)
+        design, pooling, shared = block.design, pooling.tocsc(), self._shared_plates(query)
+        rest = replace(query, excluded=query.excluded | shared)
         products = [
-            pooling[:, p] @ design.rows(query.take(p)).to_sparse(design.width) for p in parts
+            pooling[:, p] @ design.rows(rest.take(p)).to_sparse(design.width)
+            for p in chunks(query.count, design.chunk_rows)
         ]
+        others = query.excluded | {term.label for term in design.terms} - shared
+        for orders, factor in query.derivatives if shared else ():
+            scaled = pooling.multiply(1.0 if factor is None else factor).tocoo()
+            places = scaled.row, scaled.col % count
+            loads = sparse.coo_array((scaled.data, places), (len(self.values), count)).toarray()
+            run = replace(query, derivatives=(PartialDerivative(orders),), excluded=others)
+            for p in chunks(count, design.chunk_rows):
+                rows = design.rows(run.take(p)).to_sparse(design.width)
+                used = np.flatnonzero(np.bincount(rows.indices))
+                spread = sparse.identity(design.width, format="csr")[used]
+                products.append(sparse.csr_array(loads[:, p] @ rows[:, used].toarray()) @ spread)
         return sum(products[1:], products[0]).tocsr()
+
+    def _shared_plates(self, query: Query) -> set[str]:
+        """The thin plates that are at the same places in every run. Their rows are dense and
+        costly, so they are made once."""
+        count = len(self.shares)
+        if query.loads or query.count <= count:
+            return set()
+        return {
+            term.label
+            for term in self.statistics.problem.splines
+            if term.options.is_isotropic and query.concerns(term.label)
+            if not any(np.ptp(query.columns[k].reshape(-1, count), axis=0).any() for k in term.keys)
+        }
 
     @property
     def is_level(self) -> bool:

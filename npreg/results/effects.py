@@ -15,7 +15,15 @@ from npreg.results import answers
 from npreg.results.comparisons import labelled, pooled
 from npreg.results.labelled import LabelledFit
 from npreg.results.requests import request
-from npreg.results.scenarios import changed_keys, is_factor, observed, offsets, scenarios, shifting
+from npreg.results.scenarios import (
+    changed_keys,
+    is_factor,
+    keys_of,
+    observed,
+    offsets,
+    scenarios,
+    shifting,
+)
 from npreg.terms.validation import is_sequence, whole
 
 #: A grid has so many points for each degree of freedom, within these bounds.
@@ -106,14 +114,11 @@ def _grid(fit: LabelledFit, x: Any, at: Mapping[Any, Any], by: Any, levels: list
         ends = values.groupby(observed(fit, by), observed=True).agg(["min", "max"]).reindex(levels)
         if ends["min"].max() < ends["max"].min():
             low, high = ends["min"].max(), ends["max"].min()
-    edf = max(
-        (
-            curve.edf
-            for label, curve in fit.statistics.smoother.curves.items()
-            if label not in _random(fit)
-        ),
-        default=0,
-    )
+    # Only the terms in x bend along it, and a surface shares its edf among its directions.
+    keys, curves = set(keys_of(fit, x)), fit.statistics.smoother.curves
+    terms = (t for t in fit.statistics.problem.smooths if not t.groups and keys & set(t.keys))
+    edfs = (abs(curves[k].edf) ** (1 / len(t.options.predictors)) for t in terms for k in t.curves)
+    edf = max(edfs, default=0)
     shares = pd.Series(np.linspace(0, 1, int(np.clip(_POINTS_A_DF * edf, *_POINTS))))
     return (low + (high - low) * shares).clip(low, high).array
 
