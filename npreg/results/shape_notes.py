@@ -13,14 +13,18 @@ from npreg.terms.shapes import signs
 _NO_EDF = 0.05
 
 
+def is_held_by_shape(statistics: Statistics, label: str) -> bool:
+    """Whether the shapes have taken any of the freedom that a curve's penalties left it."""
+    binding = block.solution.binding if (block := statistics.smoother.block) else None
+    return binding is not None and binding.lost.get(label, 0) > _NO_EDF
+
+
 def notes(statistics: Statistics, contradicted: list[str]) -> Iterator[str]:
-    block = statistics.smoother.block
-    lost = block.solution.binding.lost if block and block.solution.binding else {}
     for term in statistics.problem.shaped:
         shape, has_slope = " and ".join(term.options.shape), 1 not in signs(term.options.shape)
         for label in term.curves:
             edf, form = statistics.smoother.curves[label].edf, ("flat", "straight")[has_slope]
-            is_plain = edf < has_slope + _NO_EDF and lost.get(label, 0) > _NO_EDF
+            is_plain = edf < has_slope + _NO_EDF and is_held_by_shape(statistics, label)
             if label in contradicted:
                 yield (
                     f"The data contradict the shape of {label} (p < {CLEAR}). Held to be {shape}, "

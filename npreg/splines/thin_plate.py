@@ -31,6 +31,9 @@ _TIED, _ROUNDING = 1e-6, 1e-13
 #: Rows are made in blocks that stay in cache. All are as wide, so that BLAS rounds every row alike.
 _BLOCK = 192
 
+#: Within this share of the map's root mean square radius from a centre, a point is among the data.
+_REMOTE = 0.5
+
 #: Added to a squared distance, it gives the limit at a centre.
 _TINY = 1e-100
 
@@ -79,6 +82,15 @@ class ThinPlate(NamedTuple):
     def places(self) -> Array:
         """The centres, in the units of the data."""
         return self.origin[:, None] + self.unit * self.centres
+
+    def is_remote(self, points: Array) -> Array:
+        """Whether each point is farther from every centre than any centre is from its neighbour,
+        and than half the map's radius. The centres stand for the rows, which may not be kept."""
+        from scipy.spatial import KDTree
+
+        tree = KDTree(self.centres.T)
+        reach = max(tree.query(self.centres.T, [2])[0].max(), _REMOTE)
+        return tree.query((points.T - self.origin) / self.unit)[0] > reach
 
     def rows(self, points: Array, orders: Sequence[int]) -> Rows:
         """`points` has a row for each predictor, and `orders` the derivative along it."""
