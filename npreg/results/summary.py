@@ -12,6 +12,7 @@ import numpy as np
 from npreg.results import dependence_notes
 from npreg.results.notes import fit_messages, listed
 from npreg.results.rendering import Block, SmoothSummary
+from npreg.results.shape_notes import is_held_by_shape
 from npreg.terms.knots import sizes
 from npreg.terms.options import LocalOptions, Smooth
 
@@ -303,6 +304,7 @@ def _remarks(results: SmoothResults) -> list[str]:
     fit = results.labelled_fit
     remarks = list(fit.statistics.smoother.approximations)
     shrunk = [k for term in fit.statistics.problem.splines if term.shrinks for k in term.curves]
+    shrunk = [label for label in shrunk if not is_held_by_shape(fit.statistics, label)]
     if gone := [label for label in shrunk if results.smooths[label].has_vanished]:
         remarks.append(
             f"shrink=True has taken {listed(gone)} out of the fit. A band that is then narrow "
