@@ -19,6 +19,7 @@ from npreg.formula.recipe import NewRows, Recipe, log_exposure, per_row, refuse_
 from npreg.formula.table import Table
 from npreg.results.labelled import LabelledFit
 from npreg.rounding import rounding
+from npreg.splines.thin_plate import ThinPlate
 from npreg.terms.knots import SLACK
 from npreg.terms.levels import members_of
 from npreg.terms.options import LocalOptions, Smooth
@@ -268,5 +269,13 @@ def _outside(fit: LabelledFit, term: Smooth[Any], rows: NewRows, bounds: Any = N
             messages.append(
                 f"{count} of {len(x)} points lie outside the range of {key} in the fit ({first} to "
                 f"{last}); {term.label} {how} there."
+            )
+    if not messages and len(keys := term.options.predictors) > 1 and not is_local:
+        held = next(t for t in fit.statistics.problem.smooths if t.label == term.label).options
+        points = np.array([rows.columns[key] for key in keys])
+        if held.is_isotropic and (count := ThinPlate(*held.plate).is_remote(points).sum()):
+            messages.append(
+                f"{count} of {points.shape[1]} points lie far from the locations in the fit; "
+                f"{term.label} is extrapolated there."
             )
     return messages
