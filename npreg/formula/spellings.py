@@ -48,6 +48,7 @@ _BASES |= {
     for trend in ("mpi", "mpd")
     for bend in ("cx", "cv")
 }
+_BASES |= {f"{name}By": f"{hint[:-1]}, by=...)" for name, hint in _BASES.items() if "shape" in hint}
 
 
 def basis(name: object, function: str, arguments: Sequence[str]) -> str:

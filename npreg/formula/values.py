@@ -174,6 +174,8 @@ def _text_error(values: Values, name: str, table: Table) -> ValueError:
     remedy = "Convert it with pd.to_numeric, or read the file with decimal= or na_values=."
     if _DATE_LIKE.fullmatch(str(text)):
         remedy = "Convert it with pd.to_datetime."
+    elif not any(_NUMBER_LIKE.fullmatch(str(level)) for level in texts):
+        remedy = f"As a predictor, a factor is a term of its own, or goes in s(x, by={name})."
     return ValueError(
         f"{name} holds text where numbers are needed: {text!r} in {table.row_name(position)}. "
         f"{remedy}"
