@@ -334,6 +334,22 @@ def test_the_summary_points_to_groups_that_the_model_leaves_out(tmp_path):
     assert "alike" not in str(fit("s(x)", aged).summary())
 
 
+def test_a_column_that_is_made_from_a_predictor_is_no_group():
+    random = np.random.default_rng(0)
+    x = np.arange(600) % 30
+    data = pd.DataFrame({"x": x, "y": random.normal(size=30)[x] + random.normal(size=600)})
+    for made in (x**2, (x - 12) ** 2, x // 2):
+        assert "alike" not in str(fit("x", data.assign(made=made)).summary())
+    subjects = data.assign(subject=random.permutation(30)[x])  # each of whom has their own x
+    assert "re(subject)" in fit("x", subjects).summary().extra_txt
+
+
+def test_arrow_columns_are_searched_for_groups_too():
+    pytest.importorskip("pyarrow")
+    data = DATA.drop(columns="site").convert_dtypes(dtype_backend="pyarrow")
+    assert "add re(g)" in fit("s(x)", data).summary().extra_txt
+
+
 def test_plots_show_every_level():
     result = fit("s(x) + re(site) + fs(x, g)", DATA)
     _, effects, curves = result.plot().axes

@@ -208,6 +208,45 @@ def test_bands_are_the_quantiles_of_the_draws(data):
     pd.testing.assert_frame_equal(alone, band[3:4])
 
 
+@pytest.mark.parametrize(
+    "options", [UP, "shape=['increasing', 'concave']", f"K=10, degree=3, {UP}"]
+)
+def test_gaps_between_doses_do_not_widen_the_band_at_them(options):
+    """Doses this far apart are each known about as well as the mean of their own rows."""
+    doses = 12.5 / 2.0 ** np.arange(8)
+    x = doses.repeat(22)
+    y = 2.4 * x / (4.5 + x) + np.random.default_rng(0).normal(0, 0.05, len(x))
+    fit, points = npreg.smooth(f"y ~ s(x, {options})", {"x": x, "y": y}).fit(), {"x": doses[:3]}
+    sd = 0.05 / np.sqrt(22)
+    widths = np.ptp(fit.get_prediction(points).conf_int().to_numpy(), axis=1)
+    np.testing.assert_allclose(widths, 2 * 1.96 * sd, rtol=0.2)
+    np.testing.assert_allclose(
+        np.std(np.asarray(fit.sample(points, 1000, 0)), axis=1), sd, rtol=0.2
+    )
+
+
+def test_a_shape_that_binds_adds_nothing_to_the_standard_errors(data):
+    fits = [npreg.smooth(f"wave ~ s(x, {own})", data).fit() for own in (UP, "")]
+    np.testing.assert_allclose(
+        *(f.get_prediction().se_mean / f.scale**0.5 for f in fits), rtol=1e-6
+    )
+
+
+def test_a_band_from_few_projections_is_near_the_quantiles_of_the_draws(data, monkeypatch):
+    monkeypatch.setattr("npreg.inference.shaped_posterior._MOST_WORK", 1)
+    fit, points = npreg.smooth(f"wave ~ s(x, K=40, {UP})", data).fit(), GRID[200:301:10]
+    prediction, draws = fit.get_prediction(points), fit.sample(points, 4000, 0)
+    gaps = prediction.conf_int().to_numpy() - np.quantile(draws, [0.025, 0.975], axis=1).T
+    assert (np.abs(gaps).max(axis=1) < 0.4 * prediction.se_mean).all()
+    assert_shape(prediction.conf_int(), ["increasing"])
+
+
+def test_shrinkage_is_not_blamed_for_what_the_shape_did(data):
+    fit = npreg.smooth("y ~ s(x, shape='decreasing') + s(z)", data).fit(shrink=True)
+    notes = " ".join(str(fit.summary()).split())
+    assert "it is flat" in notes and "shrink=True has taken" not in notes
+
+
 def test_the_mean_over_the_rows_keeps_its_own_interval(data):
     fit = npreg.smooth(f"y ~ s(x, {UP})", data).fit()
     band = fit.get_prediction(average=True).conf_int().to_numpy()[0]

@@ -186,6 +186,51 @@ def test_anova_finds_a_surface_and_an_interaction_only_where_they_are():
     assert pvalue(*steps, DATA) > 0.05 > 1e-6 > pvalue(*steps, DATA.eval("y = y + 3 * x * z"))
 
 
+def correlated(seed):
+    """An additive truth, whose bends the product of x and z can mimic."""
+    random = np.random.default_rng(seed)
+    x, z = np.exp(0.3 * (random.normal(size=300) + 0.3 * random.normal(size=(2, 300))))
+    return pd.DataFrame({"x": x, "z": z, "y": 1 / x + 1 / z + random.normal(0, 0.3, 300)})
+
+
+def test_tests_of_an_interaction_keep_their_size_between_correlated_predictors():
+    pvalues = []
+    for seed in range(40):
+        small, large = (fit("s(x) + s(z)" + more, correlated(seed)) for more in ("", " + ti(x, z)"))
+        pvalues.append(
+            [large.terms["pvalue"].iloc[-1], npreg.anova(small, large)["pvalue"].iloc[1]]
+        )
+    assert np.isfinite(pvalues).all()
+    assert np.less(pvalues, 0.05).sum(axis=0).max() <= 5  # of 40 at 5%, with probability 0.986
+
+
+def test_a_pure_interaction_has_one_average_along_every_margin():
+    data = correlated(0).eval("y = y + x * z")
+    found = fit("s(x) + s(z) + ti(x, z)", data)
+    settings = [{"x": 0.8}, {"x": 1.3}, {"z": 0.9}, {"z": 1.5}]
+    means = [np.mean(found.predict_term("ti(x, z)", data.assign(**own))) for own in settings]
+    assert np.ptp(means) < 1e-9
+    assert abs(np.mean(found.predict_term("ti(x, z)", data))) < 1e-9
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("deriv", [0, 1])
+def test_an_effect_beside_a_plate_is_the_average_at_each_setting(family, deriv):
+    data = DATA.assign(y=np.round(np.exp(DATA.y)))
+    found = fit("s(w) + tp(x, z, K=30)", data, family=family)
+    for _, row in found.get_effect("w", at={"w": [0.7, 1.2, 1.8]}, deriv=deriv).iterrows():
+        alone = found.get_prediction(data.assign(w=row.w), deriv={"w": deriv}, average=True)
+        assert_close(row.iloc[1:], alone.summary_frame().iloc[0, :4])
+
+
+def test_an_empty_corner_of_a_map_is_extrapolation():
+    data = DATA.query("x < 0.3 or z < 0.3")
+    found = fit("tp(x, z)", data)
+    found.predict(data)
+    with pytest.warns(npreg.ExtrapolationWarning, match="1 of 2 points lie far"):
+        found.predict({"x": [0.9, 0.15], "z": [0.9, 0.15]})
+
+
 def test_a_tensor_product_keeps_the_main_effects_that_a_pure_interaction_lacks():
     data = DATA.eval("y = 2 * x - z + w")
     assert_close(fit("ti(x, z, K=4) + te(x, z, w, K=4)", data).fittedvalues, data.y, 1e-7)
@@ -262,6 +307,8 @@ def test_what_cannot_be_fitted_is_named(terms, rows, message):
         ("s(x, bs='micv')", "shape=['increasing', 'concave']"),
         ("s(x, bs='mdcx')", "shape=['decreasing', 'convex']"),
         ("s(x, bs='mdcv')", "shape=['decreasing', 'concave']"),
+        ("s(x, by=g, bs='mpdBy')", "s(x, shape='decreasing', by="),
+        ("s(x, by=g, bs='micvBy')", "shape=['increasing', 'concave'], by="),
         ("t2(x, z, k=5)", "te(x, z)"),
         ("tp(x, z, k=50)", "K="),
     ],
@@ -270,3 +317,9 @@ def test_r_spellings_show_ours(terms, ours):
     with pytest.raises(ValueError) as error:
         fit(terms, DATA)
     assert ours in str(error.value)
+
+
+def test_numbered_labels_in_a_smooth_are_pointed_to_by():
+    data = DATA.assign(g=DATA.g.map({"a": "1. < HS Grad", "b": "2. HS Grad", "c": "3. College"}))
+    with pytest.raises(ValueError, match="by=g"):
+        fit("ti(x, g)", data)
