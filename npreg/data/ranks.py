@@ -14,8 +14,11 @@ _MEDIAN_SIZE, _MEAN_SIZE = 0.6744897501960817, 0.7978845608028654
 
 
 class Sample:
-    def __init__(self, values: Array, counts: Array | float) -> None:
+    """If the values are residuals, `responses` show which rows could all be fitted exactly."""
+
+    def __init__(self, values: Array, counts: Array | float, responses: Any = None) -> None:
         self.values, self.counts = values, counts * np.ones(len(values))
+        self.responses = values if responses is None else responses
 
     @cached_property
     def _ordered(self) -> tuple[Array, Array]:
@@ -37,8 +40,18 @@ class Sample:
     def median(self) -> float:
         return float(self.quantiles(0.5))
 
+    def tied(self, low: float = -np.inf, high: float = np.inf) -> float:
+        """Of the observations in this range, the share that repeat the commonest response."""
+        is_inside = (self.values >= low) & (self.values <= high)
+        if not is_inside.any():
+            return 0.0
+        kinds = np.unique(self.responses[is_inside], return_inverse=True)[1]
+        totals = np.bincount(kinds, self.counts[is_inside])
+        return float(max(totals.max() - 1, 0) / totals.sum())
+
     @cached_property
     def spread(self) -> float:
-        """A resistant estimate of the sd, or a plain one if most values are tied."""
+        """A resistant estimate of the sd, from the rows that are not tied."""
         sizes = np.abs(self.values - self.median)
-        return Sample(sizes, self.counts).median / _MEDIAN_SIZE or self.mean(sizes) / _MEAN_SIZE
+        typical = float(Sample(sizes, self.counts).quantiles((1 + self.tied()) / 2))
+        return typical / _MEDIAN_SIZE or self.mean(sizes) / _MEAN_SIZE

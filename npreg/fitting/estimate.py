@@ -262,7 +262,7 @@ def _ended(fit: Fit, outcome: Outcome) -> Fit:
     report = replace(
         fit.report,
         converged=outcome.converged,
-        separated=levels is not None,
+        separated=levels is not None or outcome.ran_off,
         separated_levels=levels or (),
     )
     if len(held.likelihood.scales) == 1:

@@ -67,6 +67,7 @@ class Outcome(NamedTuple):
     converged: bool
     last: Predictors | None  # where the last step began, if some means were at an edge there
     restricted: Callable[[], float]
+    ran_off: bool = False  # the last step could not be taken
 
 
 class _Position(NamedTuple):
@@ -134,6 +135,7 @@ class Pirls:
                 f"the {self._likelihood.link_name} link cannot start from this response"
             )
         smoothers: list[Any] = [None] * len(fitters)
+        tried: list[Any] = []  # the last whose step was taken in full
         most = fitters[0].problem.most_iterations
         tolerance = _SLIGHT**4 if self._is_guessed else _CONVERGED * (observations + _FEW_ROWS)
         tolerance, change = tolerance if len(fitters) == 1 else _CONVERGED_IN_TURN, 0.0
@@ -184,11 +186,22 @@ class Pirls:
                 allowance = max(allowance, self._loose_allowance(sums[0]))
             judges = [before] if has_moved and before.needs_location else []
             sums = self._advance(target, sums[0].deviance, allowance, judges)
+            tried = list(smoothers) if self._position is target else tried
             if converged:
                 break
         reduced = [self._reduce(sums[0], k, self._likelihood) for k in range(len(fitters))]
         smoothers = [f.smoother(r, c) for f, r, c in zip(fitters, reduced, self._choices)]
+        if sums[0].at_edge and tried and not self._is_safe(smoothers, sums[0]):
+            outcomes = self._outcomes(sums[0], tried, converged)
+            return [outcome._replace(ran_off=True) for outcome in outcomes]
         return self._outcomes(sums[0], smoothers, converged)
+
+    def _is_safe(self, smoothers: list[Any], sums: _Sums) -> bool:
+        """Rows at an edge have no weight left, so a last step can throw them to the other side."""
+        position = _Position([smoother.position for smoother in smoothers], 0.0)
+        return self._pass(position, [self._likelihood])[0].deviance - sums.deviance < self._scale(
+            sums, 0
+        )
 
     def _predictors(self, position: _Position) -> Predictors:
         fitters, start, share = self._fitters, self._start, position.start_share

@@ -46,7 +46,8 @@ def _log_spreads(problem: Problem, residuals: Sample) -> Callable[[Chunk], Array
         return lambda chunk: np.zeros(len(chunk.y))
     sizes = np.abs(residuals.values - residuals.median)
     for _ in range(_ROUNDS):
-        sds = np.exp(logs) * Sample(residuals.values / np.exp(logs), residuals.counts).spread
+        even = Sample(residuals.values / np.exp(logs), residuals.counts, whole.y)
+        sds = np.exp(logs) * even.spread
         y = np.log(sizes + _SOFTENING * sds)
         y -= residuals.mean(y)
         rows = problem.rows.replaced(y=y, weights=residuals.counts, offset=None)

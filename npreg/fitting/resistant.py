@@ -36,7 +36,7 @@ _LEAST_MEAN = 0.01
 
 
 def standardised(whole: Chunk, location: Array) -> Sample:
-    return Sample((whole.y - location) * np.sqrt(whole.unit_weights), whole.counts)
+    return Sample((whole.y - location) * np.sqrt(whole.unit_weights), whole.counts, whole.y)
 
 
 def resistant_location(
@@ -55,7 +55,7 @@ def resistant_location(
         return fit(replace(plain, rows=problem.rows.replaced(y=y, offset=None)))
 
     if first is None:
-        y = Sample(whole.y - shift(whole), whole.counts)
+        y = Sample(whole.y - shift(whole), whole.counts, whole.y)
         unit = _REACH * y.spread or 1.0
         drawn_in = fitted(np.arcsinh((y.values - y.median) / unit)).smoother.fitted
         first = shift(whole) + y.median + unit * np.sinh(drawn_in)

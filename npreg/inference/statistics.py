@@ -290,11 +290,29 @@ class Statistics:
     def rsquared(self) -> float:
         """Of the residuals themselves: not whitened, nor weighted by a model of the variance."""
         plain, written = self, self.fit.written
+        if self.likelihood.key == "quantile":
+            return self._pinball_explained()
         is_whitened = self.rows is not written.rows or "rho" in self.likelihood.parameters
         if is_whitened and self.likelihood.family is None:
             held = replace(self.problem, rows=written.rows, likelihood=Gaussian())
             plain = Statistics(replace(self.fit, held=held), "nonrobust")
         return 1 - plain.deviance / plain.null_deviance if plain.null_deviance > 0 else math.nan
+
+    def _pinball_explained(self) -> float:
+        """Of the plain loss about a constant quantile (Koenker and Machado 1999)."""
+        rows, q = self.fit.written.rows, self.likelihood.parameters["q"]
+        sample = rows.sample.whole
+        y = sample.less_offset(sample.y)
+        order = np.argsort(y)
+        ends = np.cumsum((sample.counts * np.sqrt(sample.unit_weights))[order])
+        level = y[order[ends.searchsorted(q * ends[-1])]]
+
+        def losses(chunk: Chunk) -> Array:
+            gaps = np.array([chunk.y - self._mean_at(chunk), chunk.less_offset(chunk.y) - level])
+            return (gaps * (q - (gaps < 0))) @ (chunk.counts * np.sqrt(chunk.unit_weights))
+
+        own, null = rows.reduce(losses)
+        return 1 - own / null if null > 0 else math.nan
 
     @property
     def rsquared_adj(self) -> float:

@@ -58,6 +58,9 @@ class Categorical(OwnFamily):
         """The observed information is always definite, and is the only one that is used."""
         return True
 
+    def occurrences(self, chunk: Chunk) -> Array:
+        return chunk.weights
+
     def adapted(self, rows: RowSource) -> Self:
         count = int(rows.survey.y_bounds[1]) + 1
         totals = rows.reduce(lambda chunk: np.bincount(codes(chunk), chunk.weights, count))

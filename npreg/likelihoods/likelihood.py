@@ -111,6 +111,10 @@ class Likelihood(ABC):
     def held(self) -> Self:
         return replace(self, estimates=False, is_held=True)
 
+    def occurrences(self, chunk: Chunk) -> Array:
+        """How much each row counts in an average over the rows."""
+        return chunk.counts * np.ones(len(chunk.y))
+
     def adapted(self, rows: RowSource) -> Self:
         """With whatever it must learn from the response before fitting."""
         return self

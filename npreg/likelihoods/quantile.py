@@ -78,6 +78,8 @@ class Quantile(OwnFamily):
         variance = residuals.mean((above - share) ** 2) * (correction / density) ** 2
         sharp = q * (1 - q) * ((high - low) / np.ptp(window)) ** 2
         variance = max(variance + max(sharp - variance, 0) * min(_SHARP_DF / edf, 1), width**2)
+        # The rounding moves a curve off a tied response by about the width, however many rows.
+        variance += rows * (width * residuals.tied(low, high)) ** 2
         calibrated = replace(self, width=width, tilt=1 - share, density=density)
         return replace(calibrated, score_variance=variance), centre
 

@@ -104,7 +104,8 @@ def _binned(ax: Any, family: str, values: Mapping[str, Array], is_log: bool) -> 
     (canvas.log_scale if is_log else canvas.space_ticks)(ax.xaxis)
     centre = expected[0] if family == "quantile" else 0.0
     ax.plot(middles, observed - expected + centre, "o", color=canvas.DATA, ms=4)
-    ax.fill_between(middles, centre - reach, centre + reach, **_BAND)
+    band = np.array([centre - reach, centre + reach])
+    ax.fill_between(middles, *(band.clip(0, 1) if centre else band), **_BAND)
     if centre:
         ax.axhline(centre, color=canvas.INK, lw=1.2)
     else:

@@ -59,7 +59,7 @@ class Summed(Pooled):
 
 def _over_partitions(fit: LabelledFit, questions: Questions, which: str) -> list[Any]:
     source: Any = fit.statistics.rows
-    light, read, total = fit.without_rows(), source.read, source.survey.observations
+    light, read = fit.without_rows(), source.read
 
     def summarise(table: pd.DataFrame, number: int) -> Any:
         if (found := read(table := table.reset_index(drop=True))) is None:
@@ -68,9 +68,10 @@ def _over_partitions(fit: LabelledFit, questions: Questions, which: str) -> list
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NpregWarning)
             sides = questions(light, NewRows(Table(table), np.asarray(used), chunk.columns))[1]
-        weights, share = chunk.counts + 0 * chunk.y, chunk.observations / total
+        weights = light.statistics.likelihood.occurrences(chunk)
         parts = (pooling(light.statistics, own, weights, which) for own in sides.values())
-        first = np.zeros(1, np.intp)
-        return tuple((share * own.values[0], share * own.combinations(first)) for own in parts)
+        first, size = np.zeros(1, np.intp), weights.sum()
+        return size, tuple((size * own.values[0], size * own.combinations(first)) for own in parts)
 
-    return list(source.partitions.reduce(summarise))
+    total, sums = source.partitions.reduce(summarise)
+    return [(value / total, row / total) for value, row in sums]

@@ -62,8 +62,9 @@ def row_weights(fit: LabelledFit, asked: Request) -> Array:
     """The rows of the fit count as often as they were observed."""
     if not asked.query.count:
         raise ValueError("there is no complete row to average over")
-    counts = fit.statistics.rows.whole.counts if asked.rows is None else 1.0
-    return counts * np.ones(asked.query.count)
+    if asked.rows is None:
+        return fit.statistics.likelihood.occurrences(fit.statistics.rows.whole)
+    return np.ones(asked.query.count)
 
 
 def contrast(

@@ -161,7 +161,7 @@ def _sample(
     """Rows that stand for all, and their weights. The rows are put in order of their predictions at
     one setting and cut into equal runs, and from each comes the row nearest to its mean."""
     statistics, count = fit.statistics, len(shifts)
-    counts = statistics.rows.whole.counts * np.ones(count)
+    counts = statistics.likelihood.occurrences(statistics.rows.whole)
     if count <= most:
         return np.arange(count), counts
     query = request(fit, scenarios(fit, setting, np.arange(count)), exclude=exclude).query

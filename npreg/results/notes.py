@@ -72,7 +72,7 @@ def lowered_message(label: str) -> str:
 def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning], list[str]]:
     """What went wrong in the fitting. These are warnings, and notes in the summary."""
     report, smoother = statistics.fit.report, statistics.smoother
-    terms = ", ".join(term.label for term in statistics.problem.smooths) or "the model"
+    terms = listed([term.label for term in statistics.problem.smooths]) or "the model"
     separation, convergence, selection = [], [], []
     if report.separated:
         levels = [

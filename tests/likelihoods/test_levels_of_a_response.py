@@ -158,6 +158,7 @@ def test_frequencies_weights_and_repeated_rows_agree(family):
         found = fit(terms, data, family=family, **{option: "times"})
         assert_close(found.bse, repeated.bse, 1e-6)
         assert found.llf == pytest.approx(repeated.llf, rel=1e-9)
+        assert_close(*(own.get_margeff().summary_frame() for own in (found, repeated)), 1e-5)
 
 
 @both

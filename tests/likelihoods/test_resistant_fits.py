@@ -199,3 +199,31 @@ def test_several_quantiles_are_each_the_fit_of_one():
 def test_a_bad_quantile_is_refused(family, q, message):
     with pytest.raises(ValueError, match=message):
         fit("s(x)", sample(), family, q)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_upper_quantile_of_mostly_zeros(seed):
+    """Exponential amounts, where a share from 5% to 35% of the rows have any."""
+    random = np.random.default_rng(seed)
+    x = random.random(3000)
+    share = 0.05 + 0.3 * x
+    data = pd.DataFrame(
+        {"x": x, "y": random.exponential(size=3000) * (random.random(3000) < share)}
+    )
+    found = npreg.smooth("y ~ s(x)", data, family="quantile").fit(q=0.95)
+    assert np.abs(found.fittedvalues - np.log(share / 0.05)).mean() < 0.25
+    assert "have the same response" in " ".join(str(found.summary()).split())
+
+    def loss(gaps):
+        return np.sum(gaps * (0.95 - (gaps < 0)))
+
+    constant = data.y - np.quantile(data.y, 0.95, method="inverted_cdf")
+    assert found.rsquared == pytest.approx(1 - loss(found.resid) / loss(constant))
+
+
+def test_ratings_with_one_median_do_not_differ():
+    counts = {"a": [30, 150, 20, 500, 100], "b": [60, 260, 20, 420, 40]}
+    rows = [(g, y) for g, own in counts.items() for y in np.repeat(np.arange(1, 6), own)]
+    found = npreg.smooth("y ~ g", pd.DataFrame(rows, columns=["g", "y"]), family="quantile").fit()
+    assert found.pvalues["g[T.b]"] > 0.05
+    assert np.abs(found.fittedvalues - 4).max() < 0.25
