@@ -225,6 +225,18 @@ def test_a_level_that_a_group_alone_has_is_called_separation(family):
         fit("x + g", data.assign(y=data.y.where(data.g != "a", 0)), family=family)
 
 
+@pytest.mark.parametrize("seed", [0, 39])
+def test_a_separated_fit_keeps_its_last_good_step(seed):
+    """Rare values of c, d and e split off some levels. More terms can only lower the deviance."""
+    random = np.random.default_rng(seed)
+    x = np.maximum(random.standard_t(3, (70, 5)), [-9, -9, 0, 0.5, 1])
+    y = (x @ random.normal(size=(5, 4)) * 2 + random.gumbel(size=(70, 4))).argmax(axis=1)
+    data = pd.DataFrame(x, columns=list("abcde")).assign(y=y)
+    with pytest.warns(npreg.SeparationWarning):
+        found = fit("a + b + c + d + e", data, family="multinomial")
+    assert found.deviance < fit("a", data, family="multinomial").deviance
+
+
 @pytest.mark.parametrize(
     ("terms", "options", "message"),
     [
