@@ -42,7 +42,10 @@ class Clustering(NamedTuple):
 
     def bundled(self, most: int) -> Clustering:
         """At most so many clusters, each a run of units that is longer than the lags."""
-        return Clustering.of(self.codes // max(self.lags + 1, -(-self.units // most)))
+        length = max(self.lags + 1, -(-self.units // most))
+        if callable(codes := self.codes):
+            return Clustering(lambda chunk: codes(chunk) // length, -(-self.units // length))
+        return Clustering.of(codes // length)
 
     def summing(self, loads: Array, chunk: Chunk | None = None) -> Any:
         """The sparse matrix that adds up rows by unit, each times its load."""

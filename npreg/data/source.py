@@ -154,8 +154,9 @@ class NoRows:
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ValueError(
-            "this needs the rows of the fit, which was saved with data=False; it can still predict "
-            "for new data, with bands, and give its coefficients and summary"
+            "this needs the rows of the fit, which are not saved with data=False or from a Dask "
+            "DataFrame; it can still predict for new data, with bands, and give its coefficients "
+            "and summary"
         )
 
     reduce = map = gather = replaced = _refuse

@@ -20,7 +20,7 @@ from npreg.fitting.levelwise import Levelwise, is_levelwise
 from npreg.fitting.lone_local import LoneLocal
 from npreg.fitting.penalised import PenalisedFitter, penalised_term
 from npreg.fitting.penalised_smoother import PenalisedSmoother
-from npreg.fitting.piloted import piloted
+from npreg.fitting.piloted import needs_pilot, of_all_rows, started_from
 from npreg.fitting.pirls import Outcome, Pirls, Predictors
 from npreg.fitting.problem import Problem
 from npreg.fitting.resistant import resistant_location, started
@@ -83,7 +83,11 @@ def estimate_jointly(problems: Sequence[Problem]) -> list[Fit]:
     elif problems[0].locals:
         return [binned(problems[0], estimate)]
     else:
-        fit = piloted(problems[0], lambda problem: _unconstrained([problem])[0])
+        (problem,), rows = problems, problems[0].rows
+        if rows.sample.survey.rows == rows.survey.rows:
+            fit = of_all_rows(problem, _unconstrained([problem.on_sample()])[0])
+        else:
+            (fit,) = _unconstrained(problems)
         fits = [replace(fit, smoother=settled(fit.smoother, fit.held))]
     return _constrained(fits) if any(problem.shaped for problem in problems) else fits
 
@@ -207,7 +211,11 @@ def _grow_series(problems: Sequence[Problem]) -> list[Fit]:
 def _grow(
     problems: Sequence[Problem], first: Growth | None = None
 ) -> tuple[list[Fit], Outcome, Growth]:
-    written, likelihood, start = problems, problems[0].likelihood, problems[0].start
+    written, pilot = problems, None
+    if needs_pilot(problems[0]):
+        (pilot,), _, first = _grow([problems[0].on_sample()])
+        problems = [started_from(problems[0], pilot)]
+    likelihood, start = problems[0].likelihood, problems[0].start
     if likelihood.needs_location:
         location = problems[0].location or resistant_location(problems[0], estimate)
         likelihood, own_start = started(problems[0], location)
@@ -215,7 +223,11 @@ def _grow(
         problems = [
             replace(problems[0], likelihood=likelihood, location=location, pilot=location.smooths)
         ]
-    growths = [first.restarted(p) if first else Growth(p) for p in problems]
+    if pilot and first:
+        on_all = settled(pilot.smoother, replace(pilot.held, rows=problems[0].rows))
+        growths = [first.continued(problems[0], pilot.smoother.block, on_all.block)]
+    else:
+        growths = [first.restarted(p) if first else Growth(p) for p in problems]
     for _ in range(_GROWTH_ROUNDS):
         fitters = [fitter_for(replace(g.placed(), likelihood=likelihood)) for g in growths]
         guesses = [growth.starts for growth in growths]

@@ -13,7 +13,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk, Working
 from npreg.data.coupling import Coupled
-from npreg.data.source import is_in_memory
+from npreg.data.source import RowSource, is_in_memory
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import WorkingRule
 from npreg.fitting.problem import Problem
@@ -167,6 +167,20 @@ class PenalisedSmoother(Smoother):
         if centring is not None:
             centre = -float(centring @ coefficients)
         return values + centre if query.is_value and centre else values
+
+    def smoothed(
+        self, rows: RowSource, responses: Callable[[Chunk], Array]
+    ) -> Callable[[Chunk], Array]:
+        if is_in_memory(rows):
+            return super().smoothed(rows, responses)
+        design = self.design
+
+        def moments(chunk: Chunk) -> Array:
+            own, loads = design.at(chunk), self.working_at(chunk).weights * responses(chunk)
+            return np.array([own.transposed_times(line, design.width) for line in loads])
+
+        lines = (responsiveness(self.solution) @ rows.reduce(moments).T).T.copy()
+        return lambda chunk: np.array(list(map(design.at(chunk).times, lines)))
 
     def meat(self, noise: Noise) -> Matrix | Factored | None:
         """The variance of X'Wz, if it is not the scale times X'WX."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from npreg.arrays import Array
 from npreg.caching import cached_property
 from npreg.data.chunk import Chunk, Working
 from npreg.data.dependence import Clustering
+from npreg.data.source import RowSource
 from npreg.fitting.scores import Factored
 from npreg.linalg.covariance import WORK_ENTRIES, Matrix
 from npreg.linalg.solver import Freedom
@@ -117,6 +119,14 @@ class Smoother(ABC):
     @abstractmethod
     def predict(self, query: Query, response: Array | None = None) -> Array:
         """The fit at the query, to the working response or to another."""
+
+    def smoothed(
+        self, rows: RowSource, responses: Callable[[Chunk], Array]
+    ) -> Callable[[Chunk], Array]:
+        """The fitted values for other responses. Both are given for any chunk, a line each."""
+        whole = rows.whole
+        values = np.array([self.predict(Query.at(whole), line) for line in responses(whole)])
+        return lambda chunk: chunk.own(values)
 
     @abstractmethod
     def variance(self, query: Query, noise: Noise) -> Array: ...

@@ -62,8 +62,6 @@ class Digest:
         return self
 
     def __add__(self, other: Digest | int) -> Digest:
-        from dask.dataframe.dispatch import concat
-
         if isinstance(other, int):  # a partition with no usable row
             return self
         witnesses = pd.concat([self.witnesses, other.witnesses])
@@ -77,8 +75,19 @@ class Digest:
             limit = min(limit, np.partition(tickets, size - 1)[size - 1])
         is_kept = tickets <= limit
         is_kept[identities.searchsorted(witnesses["identity"])] = True
-        rows = concat([self.rows, other.rows], ignore_order=False)  # which unites categories
+        rows = _stacked(self.rows, other.rows)
         return Digest(rows[is_kept], identities[is_kept], tickets[is_kept], limit, witnesses)
+
+
+def _stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Categories keep their order if one side has them all. Otherwise each partition has only its
+    own, and they are sorted, as pandas would have sorted them."""
+    types = {}
+    for name, mine in first.select_dtypes("category").dtypes.items():
+        shorter, longer = sorted([mine.categories, second[name].cat.categories], key=len)
+        levels = longer if shorter.isin(longer).all() else longer.union(shorter)
+        types[name] = pd.CategoricalDtype(levels, mine.ordered)
+    return pd.concat([first.astype(types), second.astype(types)])
 
 
 def _ends(ranges: Sequence[Values]) -> Iterator[tuple[Array, Array, Array]]:

@@ -76,7 +76,7 @@ class Partitioned:
     def whole(self) -> NoReturn:
         raise ValueError(
             "this needs all the rows at once, and those of a Dask DataFrame stay in their "
-            "partitions; give new data in a pandas DataFrame, such as a sample"
+            "partitions; use a sample in pandas, as the new data or for the fit"
         )
 
     def replaced(self, **changes: Any) -> Partitioned:

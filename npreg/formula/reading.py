@@ -77,7 +77,7 @@ class Reader:
         )
         extras = {k: Values("number", per_row(v, k, table)) for k, v in given if v is not None}
         for what in extras.keys() & {"weights", "freq_weights"}:
-            wanted = _without_zeros(extras[what].data, what, wanted, table)
+            wanted = _without_zeros(extras[what].data, _named(what, selection), wanted, table)
         values = self.evaluate(wanted)
         rows = _usable_rows([*values.items(), *extras.items()], wanted, missing, self, may_be_empty)
         used = table.mask(rows)
@@ -197,6 +197,9 @@ def _subset_mask(subset: Any, table: Table, scope: Mapping[str, Any]) -> Array |
             subset = getattr(subset, "array", subset)  # it is in the order of the rows
         except (NameError, SyntaxError) as error:
             raise ValueError(f"subset={subset!r} cannot be evaluated: {error}") from None
+        except ValueError as error:
+            hint = "; join conditions as in (x > 0) & (z < 1)" * ("truth value" in str(error))
+            raise ValueError(f"subset cannot be evaluated{hint or f': {error}'}") from None
     if not is_sequence(subset):
         raise ValueError("subset must be one boolean a row, index labels, or a condition as text")
     if (
@@ -210,6 +213,11 @@ def _subset_mask(subset: Any, table: Table, scope: Mapping[str, Any]) -> Array |
     if labels.has_duplicates and table.index.is_unique:
         raise ValueError("subset repeats a label; for a mask, give booleans")
     return table.index.isin(labels)
+
+
+def _named(what: str, selection: Selection) -> str:
+    given = getattr(selection, what)
+    return f"{what}={given!r}" if isinstance(given, str) else what
 
 
 def _without_zeros(weights: Array, what: str, wanted: Array | None, table: Table) -> Array | None:

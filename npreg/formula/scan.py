@@ -138,10 +138,10 @@ class Scan:
 
     def run(self, clusters: Sequence[str] = ()) -> tuple[Frame, Partitioned, Table]:
         """The frame and the table are the sample's. It has a row of each of the `clusters`."""
-        partitions, reader = self._partitions(clusters), self._reader
+        partitions = self._partitions(clusters)
         if not self._is_learned:
             self._learn_transforms(partitions)
-        count, check = partitions.frame.npartitions, self._check
+        count, reader, check = partitions.frame.npartitions, self._reader, self._check
         found: Any = partitions.reduce(
             lambda table, number: _survey(reader, check, clusters, table, number, count)
         )
@@ -154,7 +154,7 @@ class Scan:
                 raise _needs_other_rows(expression, "it")
         selection = reader.selection._replace(subset=None)
         frame = build_frame(
-            reader.formula, table, self._scope, selection, reader.family, reader.expressions
+            reader.formula, table, self._scope, selection, reader.family, self._expressions
         )
         rows, observations, weight, total, offset = sums.tolist()
         levels = frame.recipe.codings[frame.recipe.response].levels
@@ -185,8 +185,12 @@ class Scan:
                 r.summary(rows, e.transforms[0]) for r, e in zip(recorders, stateful.values())
             )
 
-        for expression, seen in zip(stateful.values(), partitions.reduce(record) or ()):
+        clipped = {}
+        for (key, expression), seen in zip(stateful.items(), partitions.reduce(record) or ()):
             seen.teach(expression.transforms[0])
+            clipped[key] = Expression.restore(key, *expression.state())
+            clipped[key].transforms[0].ends = seen.ends
+        self._reader = replace(reader, expressions={**reader.expressions, **clipped})
         self._is_learned = True
 
 

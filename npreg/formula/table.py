@@ -28,8 +28,8 @@ class Table:
             labels, count, self.names = None, len(data), list(data.columns)
         elif is_partitioned(data):
             raise ValueError(
-                "a Dask DataFrame is for smooth() and predict(); here, give a pandas DataFrame, or "
-                "make this call within map_partitions"
+                "a Dask DataFrame is for smooth() and predict(); here, give a pandas DataFrame, "
+                "such as a sample. For averages over all the rows of a fit, give no new data"
             )
         else:
             raise ValueError(

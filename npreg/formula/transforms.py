@@ -20,6 +20,8 @@ class Transform:
         self._row_shape: tuple[int, ...] = ()
         self._in_days = True  # older fits learned from times in whatever unit they were stored in
         self._sample: tuple[Array, list[Any], dict[str, Any]] | None = None
+        #: Set only to read the partitions of a fit, where a value beyond is in a dropped row.
+        self.ends: Array | None = None
 
     @property
     def is_of_moments(self) -> bool:
@@ -39,13 +41,13 @@ class Transform:
             "attributes": vars(self._learned),
             "row_shape": self._row_shape,
             "in_days": self._in_days,
-        }
+        } | ({} if self.ends is None else {"ends": self.ends})
 
     def restore(self, state: Any) -> None:
         if isinstance(state, dict):
             self._learned, self._row_shape = self._factory(), state["row_shape"]
             self._learned.__dict__ = dict(state["attributes"])
-            self._in_days = state.get("in_days", False)
+            self._in_days, self.ends = state.get("in_days", False), state.get("ends")
         elif state is not None:
             self.learn(*imported(state[:3]))
             self._in_days = any(state[3:])
@@ -71,6 +73,8 @@ class Transform:
         usable = np.isfinite(x).all(axis=tuple(range(1, x.ndim)))
         if rows is not None:
             usable &= rows
+        if self.ends is not None:
+            x = x.clip(*self.ends)
         if learn:
             self.learn(x[usable], list(args), options)
         result = np.full((len(x), *self._row_shape), np.nan)

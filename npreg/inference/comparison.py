@@ -10,12 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from npreg.arrays import Array
+from npreg.data.chunk import Chunk
+from npreg.data.dependence import Clustering
 from npreg.fitting.estimate import estimate
 from npreg.fitting.problem import Problem
 from npreg.fitting.selection.widths import widest
@@ -24,7 +27,6 @@ from npreg.inference.statistics import NO_DF, Statistics
 from npreg.parallel import dot
 from npreg.terms.local import LocalTerm
 from npreg.terms.options import LocalOptions, Smooth
-from npreg.terms.query import Query
 from npreg.terms.spline import SplineTerm
 
 #: There are at least these many smoothings. They go on until they are as rough as the selected one,
@@ -167,9 +169,7 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
         return _dependent_test(null, larger, df)
     scale = larger.pearson / df_resid if larger.use_t and not is_mixed else larger.scale
     if larger.cov_type != "nonrobust":
-        # The noise that matters is that of the rows on which the larger model gains its freedom.
-        shares = np.maximum(larger.smoother.leverage - null.smoother.leverage, 1e-12)
-        scale = dot(shares, larger.noise.variances * larger.smoother.working.weights) / shares.sum()
+        scale = _noise_of_gain(null, larger)
     wald = gain / scale if scale > 0 else np.inf
     # Directions that are only partly fitted vary less than whole ones would. Satterthwaite's
     # correction needs their mean share, which is close to the ratio of the two kinds of df.
@@ -177,6 +177,19 @@ def _f_test(null: Statistics, larger: Statistics) -> Test:
     share = min(float(np.clip(share, 0.5, 1)), df)
     pvalue = larger.tail(wald / share, df / share, df_resid)
     return Test(df, wald / df if larger.use_t else wald, float(pvalue))
+
+
+def _noise_of_gain(null: Statistics, larger: Statistics) -> float:
+    """That of the rows on which the larger model gains its freedom."""
+    own, other, smoother = larger.smoother.leverage, null.smoother.leverage, larger.smoother
+    variances: Any = larger.noise.variances
+
+    def summarise(chunk: Chunk) -> Array:
+        shares = np.maximum(chunk.own(own) - chunk.own(other), 1e-12)
+        noise = chunk.own(variances) * smoother.working_at(chunk).weights
+        return np.array([dot(shares, noise), shares.sum()])
+
+    return float(np.divide(*larger.rows.reduce(summarise)))
 
 
 def _shared(null: Statistics, larger: Statistics) -> list[Smooth[Any]]:
@@ -216,15 +229,20 @@ def _marginal_gain(null: Statistics, larger: Statistics) -> tuple[float, float, 
 
 def _restrictions(null: Statistics, larger: Statistics, count: int) -> Array:
     """Combinations of the larger fit's coefficients that are 0 just where the null model holds."""
-    block, plain = larger.smoother.block, null.smoother
-    assert block is not None
-    design, training, rows = block.design, Query.at(null.rows.whole), []
+    block: Any = larger.smoother.block
+    plain = null.smoother
+    design, rows = block.design, []
     sizes, is_fixed = np.sqrt(block.solution.gram.diagonal()), np.ones(design.width)
     is_fixed[sum(term.size for term in design.parametric.terms) :] = 0
+
+    def left_by_null(coefficients: Array) -> Array:
+        values = block.on_rows(coefficients)
+        fitted = plain.smoothed(null.rows, lambda chunk: chunk.own(values)[None])
+        return null.rows.map(lambda c: plain.working_at(c).weights * (c.own(values) - fitted(c)[0]))
+
     for mix in np.random.default_rng(0).standard_normal((count, design.width)):
-        values = block.on_rows(is_fixed * (block.solution.posterior @ (sizes * mix)))
         rows.append(
-            block.moment(plain.working.weights * (values - plain.predict(training, values)))
+            block.moment(left_by_null(is_fixed * (block.solution.posterior @ (sizes * mix))))
         )
     combinations = is_fixed * np.array(rows)  # made uncorrelated, so that the test loses no digits
     values, vectors = np.linalg.eigh(combinations @ (block.solution.posterior @ combinations.T))
@@ -238,17 +256,24 @@ def _dependent_test(null: Statistics, larger: Statistics, df: float) -> Test:
     from scipy.special import fdtrc
 
     assert larger.dependence is not None
-    working, training = larger.smoother.working, Query.at(larger.rows.whole)
+    working_at = larger.smoother.working_at
 
-    def gap(response: Array) -> Array:
-        fits = (s.smoother.predict(training, response) for s in (larger, null))
-        return working.whiten(np.subtract(*fits))
+    def products_of_gaps(responses: Callable[[Chunk], Array]) -> Array:
+        own, other = (s.smoother.smoothed(s.rows, responses) for s in (larger, null))
 
-    squares, tests = float((gap(working.response) ** 2).sum()), []
+        def summarise(chunk: Chunk) -> Array:
+            gaps = np.array(list(map(working_at(chunk).whiten, own(chunk) - other(chunk))))
+            return gaps @ gaps.T
+
+        return larger.rows.reduce(summarise)
+
+    def by_bundle(bundles: Clustering, errors: Any, chunk: Chunk) -> Array:
+        return chunk.own(errors) * (chunk.own(bundles.codes) == np.arange(bundles.units)[:, None])
+
+    squares, tests = products_of_gaps(lambda chunk: working_at(chunk).response[None]).item(), []
     for way, noise in zip(larger.dependence.ways, larger.noises):
         bundles = way.bundled(_MOST_BUNDLES)  # runs of a series stand for clusters
-        gaps = np.array([gap(noise.errors * (bundles.codes == k)) for k in range(bundles.units)])
-        products = gaps @ gaps.T
+        products = products_of_gaps(partial(by_bundle, bundles, noise.errors))
         ratio = squares / products.trace()
         freedom = products.trace() ** 2 / (products**2).sum()
         tests.append(Test(df, ratio, float(fdtrc(freedom, bundles.units - 1, ratio))))

@@ -116,7 +116,7 @@ class LabelledFit:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.frame, self.in_memory.statistics)
+        return Diagnosis(self.frame, self.in_memory.statistics, self.is_partitioned)
 
     @cached_property
     def checks(self) -> dict[str, tuple[Any, ...]]:

@@ -117,7 +117,9 @@ def fit_messages(frame: Frame, statistics: Statistics) -> dict[type[NpregWarning
 
 
 class Diagnosis:
-    def __init__(self, frame: Frame, statistics: Statistics) -> None:
+    def __init__(self, frame: Frame, statistics: Statistics, is_sample: bool = False) -> None:
+        """The sample of a Dask DataFrame is offered no remedy that needs all the rows."""
+        self._is_sample = is_sample
         groups = {key for term in frame.smooths for key in term.groups}
         keys = tuple(key for key in frame.predictor_keys if key not in groups)
         self._frame, self._statistics, self._whole = frame, statistics, statistics.rows.whole
@@ -194,7 +196,8 @@ class Diagnosis:
         term = next(filter(None, map(self._variance_term, keys)), None)
         if self._statistics.likelihood.family is not None or self._statistics.variance is not None:
             term = None
-        remedy = f"Model it with fit(variance={term!r}), or use" if term else "Use"
+        is_offered = term and not self._is_sample
+        remedy = f"Model it with fit(variance={term!r}), or use" if is_offered else "Use"
         return (
             f"The noise variance is not constant (its sd varies by a factor of "
             f"{spreads[None].ratio:.1f}; Breusch-Pagan p < {_CLEAR}), so the bands are too wide in "
@@ -250,6 +253,8 @@ class Diagnosis:
         statistics, condition = self._statistics, "If the rows are a series in time"
         if self._has_ar1:
             return "AR(1) errors do not remove it: add a missing term, or thin the series"
+        if self._is_sample:
+            return f"{condition}, add a missing trend or season, or cluster them by period"
         if statistics.likelihood.family is not None:
             return f"{condition}, add a missing trend or season, or use cov_type='HAC'"
         terms = "s() terms with " * bool(statistics.problem.locals)
@@ -276,7 +281,7 @@ class Diagnosis:
         remedies = ["Transform the response"]
         if not self._has_ar1 and self._statistics.variance is None:
             remedies.append("choose a family=")
-        if not self._has_ar1 and self._statistics.likelihood.family is None:
+        if not (self._has_ar1 or self._is_sample) and self._statistics.likelihood.family is None:
             remedies.append("resist outliers with lo(..., robust=3)")
         return (
             f"The residuals are far from normal (skew {skew:.1f}, kurtosis {kurtosis:.1f}), so "

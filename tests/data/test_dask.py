@@ -139,6 +139,45 @@ def test_what_the_sample_settles_is_within_the_error(data, parts, formula, famil
     assert np.sqrt(np.mean(gaps**2)) < errors
 
 
+def test_ties_in_x_that_share_an_error_do_not_swing_the_curve():
+    """As the flights of one route do. There is a gap before the longest."""
+    random = np.random.default_rng(0)
+    routes = np.append(random.lognormal(6.5, 0.6, 150), 6000).round()
+    taken = random.integers(0, len(routes), 30_000)
+    y = routes[taken] / 8 + random.normal(0, 8, len(routes))[taken] + random.normal(size=30_000)
+    parts = split(pd.DataFrame({"x": routes[taken], "y": y}), 9000)
+    grid = np.linspace(routes.min(), routes.max(), 500)
+    assert np.abs(npreg.smooth("y ~ s(x)", parts).fit().predict({"x": grid}) - grid / 8).max() < 30
+
+
+@pytest.mark.parametrize("how", [{"cov_type": "HC3"}, CLUSTERS])
+@pytest.mark.parametrize(("smaller", "added"), [("s(x, K=9)", "s(w, K=5)"), ("x + re(id)", "g")])
+def test_anova(data, parts, how, smaller, added):
+    models = f"y ~ {smaller}", f"y ~ {smaller} + {added}"
+    found, expected = (
+        npreg.anova(*(npreg.smooth(model, own).fit(**how) for model in models))
+        for own in (parts, data)
+    )
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-6)
+
+
+def test_categories_that_each_partition_finds_are_sorted(data):
+    table = data.assign(late=np.where(data.event, "yes", "no")).sort_values("late", ascending=False)
+    found, expected = (
+        npreg.smooth("late ~ x", own.astype({"late": "category"}), family="binomial").fit()
+        for own in (split(table, 100, 3900), table)
+    )
+    assert_allclose(found.params, expected.params, rtol=1e-6)
+
+
+def test_a_transform_ignores_the_rows_that_are_dropped(data):
+    table = data.assign(w=data.w.where(data.z.notna(), 99))
+    found, expected = (
+        npreg.smooth("y ~ bs(w, df=5) + z", t).fit() for t in (split(table, 9), table)
+    )
+    assert_same(found, expected, data[1:9], 1e-8)
+
+
 def test_a_sample_of_all_the_rows_settles_nothing_differently(data):
     few = data[::8]
     found, expected = (npreg.smooth("y ~ s(x) + s(z)", own).fit() for own in (split(few, 99), few))
@@ -186,7 +225,7 @@ def test_refusals_come_before_any_work(data, formula, how, message):
 
 @pytest.mark.parametrize(
     ("column", "value", "message"),
-    [("x", np.inf, "x .*inf"), ("events", -1, "events is -1"), ("times", -1, "times|weights")],
+    [("x", np.inf, "x .*inf"), ("events", -1, "events is -1"), ("times", -1, "weights=.times.")],
 )
 def test_a_bad_value_has_its_column_and_partition(data, column, value, message):
     bad = data.assign(times=data.times + 1)

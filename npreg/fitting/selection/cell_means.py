@@ -1,5 +1,6 @@
 """A curve's partial residuals, averaged at each value of its predictor, and their noise."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,32 +43,58 @@ class CellMeans(NamedTuple):
 
 
 def cell_means(
-    term: Smooth[SplineOptions], values: Array, problem: Problem, block: PenalisedSmoother | None
-) -> CellMeans | None:
-    """Without a fit, the response is its own partial residual. None if no curve can bend."""
+    curves: Sequence[tuple[Smooth[SplineOptions], Array]],
+    problem: Problem,
+    block: PenalisedSmoother | None,
+) -> list[CellMeans | None]:
+    """For each term and its distinct values, in one pass. Without a fit, the response is its own
+    partial residual. None if no curve can bend."""
+    all_cells, centre, is_lone = (
+        [_cells(*own, problem) for own in curves],
+        problem.centre,
+        problem.is_lone,
+    )
+
+    def summarise(chunk: Chunk) -> Iterator[Array]:
+        last = None
+        for (term, values), cells in zip(curves, all_cells):
+            own = block and block.of(term.predictor)
+            if own is None:
+                weights, partial = chunk.weights, chunk.less_offset(chunk.y) - centre
+            else:
+                if own is not last:
+                    working, last = own.working_at(chunk), own
+                    left = working.response - (centre if is_lone else own.at(chunk))
+                weights, partial = working.weights, left
+                if not is_lone:
+                    partial = left + own.predict(replace(Query.at(chunk), term=term.label))
+            scores = weights * partial
+            rest = (
+                [scores * partial, chunk.counts + 0 * scores] if len(values) <= FEW_VALUES else []
+            )
+            if (multipliers := cells.multipliers(chunk)) is not None:
+                weights, scores = weights * multipliers**2, scores * multipliers
+            moments = weights * (cells.positions(chunk, 0) - values[0])
+            yield cells.sums_in(chunk, [weights, moments, scores, *rest])
+
+    sums = problem.rows.reduce(lambda chunk: tuple(summarise(chunk)))
+    return [_means(*curve, own, problem) for curve, own in zip(curves, sums)]
+
+
+def _cells(term: Smooth[SplineOptions], values: Array, problem: Problem) -> Cells:
     count = min(len(values), MOST_CELLS, _MOST_IN_ALL // max(1, len(term.levels)))
     if rho := max(problem.likelihood.parameters.get("rho", 0.0), 0.0):
         # The means of so many AR(1) errors are nearly independent.
         count = min(count, 1 + int(problem.rows.survey.rows * (1 - rho) / (1 + 3 * rho)))
-    cells, centre = Cells(term, problem.rows, [values], count), problem.centre
-    block = block and block.of(term.predictor)
+    return Cells(term, problem.rows, [values], count)
+
+
+def _means(
+    term: Smooth[SplineOptions], values: Array, sums: Array, problem: Problem
+) -> CellMeans | None:
+    problem = replace(problem, given_scale=problem.noise_scales.get(term.label))
+    sums, centre = sums[:, term.has_reference :], problem.centre
     length = term.options.period[0] or values[-1] - values[0]
-
-    def lines(chunk: Chunk) -> list[Array]:
-        weights, partial = chunk.weights, chunk.less_offset(chunk.y) - centre
-        if block is not None:
-            working = block.working_at(chunk)
-            weights, partial = working.weights, working.response - centre
-            if not problem.is_lone:
-                own = block.predict(replace(Query.at(chunk), term=term.label))
-                partial = working.response - block.at(chunk) + own
-        scores = weights * partial
-        rest = [scores * partial, chunk.counts + 0 * scores] if len(values) <= FEW_VALUES else []
-        if (multipliers := cells.multipliers(chunk)) is not None:
-            weights, scores = weights * multipliers**2, scores * multipliers
-        return [weights, weights * (cells.positions(chunk, 0) - values[0]), scores, *rest]
-
-    sums = cells.sums(lines)[:, term.has_reference :]
     is_seen = sums[0] > _NO_WEIGHT * sums[0].max()
     sizes = is_seen.sum(axis=1)
     weights, moments, scores, *rest = sums[:, is_seen & (sizes > 2)[:, None]]

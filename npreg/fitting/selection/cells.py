@@ -41,23 +41,21 @@ class Cells:
         return multipliers(self._term, chunk)
 
     def sums(self, lines: Callable[[Chunk], Sequence[Array]]) -> Array:
+        return self._rows.reduce(lambda chunk: self.sums_in(chunk, lines(chunk)))
+
+    def sums_in(self, chunk: Chunk, lines: Sequence[Array]) -> Array:
         """Of each of the `lines`, which have a value for each row. They are the first axis."""
-        term, size = self._term, math.prod(self.shape)
-
-        def summarise(chunk: Chunk) -> Array:
-            cells = chunk.columns[term.keys[-1]] if term.levels else None
-            cells = level_at(term.options, chunk.columns) if term.groups else cells
-            cells = None if cells is None else cells.astype(np.uint32)
-            for margin, (basis, bins) in enumerate(self._locators):
-                own = bins.take(basis.rows(self.positions(chunk, margin)).columns[0])
-                cells = own if cells is None else cells * self.shape[-1] + own
-            found = lines(chunk)
-            sums = np.zeros((len(found), size))
-            for line, total in zip(found, sums):
-                _add(cells, line, total)
-            return sums
-
-        return self._rows.reduce(summarise).reshape(-1, *self.shape)
+        term = self._term
+        cells = chunk.columns[term.keys[-1]] if term.levels else None
+        cells = level_at(term.options, chunk.columns) if term.groups else cells
+        cells = None if cells is None else cells.astype(np.uint32)
+        for margin, (basis, bins) in enumerate(self._locators):
+            own = bins.take(basis.rows(self.positions(chunk, margin)).columns[0])
+            cells = own if cells is None else cells * self.shape[-1] + own
+        sums = np.zeros((len(lines), math.prod(self.shape)))
+        for line, total in zip(lines, sums):
+            _add(cells, line, total)
+        return sums.reshape(-1, *self.shape)
 
 
 def multipliers(term: Smooth[Any], chunk: Chunk) -> Array | None:

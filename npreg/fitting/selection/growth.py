@@ -37,7 +37,7 @@ _MOST_BANDED, _MOST_DENSE = 50_000, 1_000
 _RANDOM_ROOM = 3
 
 #: The edf that a basis function can give without limiting the fit. Straight pieces give less.
-_ROOM_LINEAR, ROOM_CUBIC, _ROOM_PLATE = 0.3, 0.6, 0.75
+_ROOM_LINEAR, _ROOM_CUBIC, _ROOM_PLATE = 0.3, 0.6, 0.75
 
 #: A fit is clearly better if its leave-one-out loss is lower by this many standard errors.
 _CLEARLY = 2.0
@@ -82,7 +82,7 @@ def check_basis(
     term: Smooth[SplineOptions], values: Sequence[Array], block: PenalisedSmoother
 ) -> BasisCheck:
     edf, size = 1 + max(block.curves[label].edf for label in term.curves), _size(term)
-    shares = [_ROOM_LINEAR if degree == 1 else ROOM_CUBIC for degree in term.options.degree]
+    shares = [_ROOM_LINEAR if degree == 1 else _ROOM_CUBIC for degree in term.options.degree]
     shares = [_ROOM_PLATE] if term.options.is_isotropic else shares
     has_room = math.prod(map(len, values)) > _VALUES_A_FUNCTION * size
     crowding = edf / (size * math.prod(shares))
@@ -129,7 +129,8 @@ class Growth:
             if t.label in curves or (t.options.adaptive and not t.options.stiffness)
         ]
         self._values = {
-            term.label: distinct_values(term, problem.rows) for term in self._open + self._shaped
+            term.label: distinct_values(term, problem.rows.sample)
+            for term in self._open + self._shaped
         }
         self._sized = self._splines | {term.label: self._first_size(term) for term in self._open}
         self._shapes = {
@@ -145,12 +146,21 @@ class Growth:
         self._is_provisional = False
         self._smaller: tuple[PenalisedSmoother, dict[str, Smooth[SplineOptions]]] | None = None
         if self._shaped and problem.is_lone and problem.is_least_squares:
-            self._learn(problem, None)
+            self.learn(problem, None, 0.0)
 
     def restarted(self, problem: Problem) -> Growth:
         """For the same terms under another likelihood, from the bases that this one reached."""
         other = Growth(problem)
         vars(other).update(_sized=dict(self._sized), _shapes=dict(self._shapes))
+        return other
+
+    def continued(self, problem: Problem, pilot: Any, on_all: Any) -> Growth:
+        """From a sample to all the rows. `on_all` is the sample's `pilot` fit, seen on those."""
+        other = Growth(problem)
+        vars(other).update(_sized=dict(self._sized))
+        if other.is_pilot:
+            vars(other).update(_shapes=dict(self._shapes))
+            other.learn(problem, on_all, _noise(pilot))
         return other
 
     def _first_size(self, term: Smooth[SplineOptions]) -> Smooth[SplineOptions]:
@@ -226,7 +236,7 @@ class Growth:
         is_learning |= self._is_provisional
         self._is_provisional = self.is_pilot and bool(self.problem.predictor)
         if is_learning:
-            self._learn(replace(self.problem, likelihood=likelihood), block)
+            self.learn(replace(self.problem, likelihood=likelihood), block, _noise(block))
         is_larger = not was_pilot and self._random.advance(block)
         is_stiffer = self._stiffen(block)  # a size is judged under its learned penalty
         return is_stiffer or (self._is_growing and self._grow(block)) or is_learning or is_larger
@@ -239,13 +249,11 @@ class Growth:
             self._sized = self._sized | {term.label: learned}
         return bool(plain)
 
-    def _learn(self, problem: Problem, block: PenalisedSmoother | None) -> None:
+    def learn(self, problem: Problem, block: PenalisedSmoother | None, noise: float) -> None:
         """A shape is learned against all that the other terms leave, and again if that shrinks."""
-        self._noise = 0.0 if block is None else _noise(block)
-        for term in self._shaped:
-            (values,), is_automatic = self._values[term.label], term.label in self._automatic
-            own = replace(problem, given_scale=problem.noise_scales.get(term.label))
-            means = cell_means(term, values, own, block)
+        self._noise, curves = noise, [(t, self._values[t.label][0]) for t in self._shaped]
+        for (term, values), means in zip(curves, cell_means(curves, problem, block)):
+            is_automatic = term.label in self._automatic
             shape = means and learn_shape(
                 term.options, values, means, self._most(term), is_automatic
             )
