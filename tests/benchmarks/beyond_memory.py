@@ -2,9 +2,11 @@
 
     python tests/benchmarks/beyond_memory.py FOLDER [MILLIONS ...]
 
-The files are written once. A million rows take about 40 MB.
+The files are written once. A million rows take about 40 MB. Before each pass they
+are dropped from Linux's cache, which could not hold data that are beyond memory.
 """
 
+import os
 import pickle
 import resource
 import sys
@@ -46,11 +48,18 @@ def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def record_passes():
+def uncache(paths):
+    for path in paths:
+        with path.open() as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def record_passes(paths):
     """Of each: the seconds, the bytes sent to a worker, and those of a summary."""
     passes, reduce = [], Partitions.reduce
 
     def recorded(self, summarise):
+        uncache(paths)
         start = time.perf_counter()
         summary = reduce(self, summarise)
         seconds = time.perf_counter() - start
@@ -62,20 +71,20 @@ def record_passes():
 
 
 def main(folder, sizes):
-    passes, (new, truth) = record_passes(), simulated(10**6, 10_000)
     folder.mkdir(exist_ok=True)
     paths = [folder / f"{k}.parquet" for k in range(max(sizes))]
+    passes, (new, truth) = record_passes(paths), simulated(10**6, 10_000)
     with Client(n_workers=2, threads_per_worker=1, memory_limit="1.5GB") as client:
         client.gather(client.map(write, [path for path in paths if not path.exists()]))
+        os.sync()
         print_header(
             *"rows,family,bases,reading,passes,fit,worker,client,out,back,error".split(",")  # noqa: SIM905
         )
         for size in [2, *sizes]:  # the first loads the compiled code
             data = dd.read_parquet(paths[:size])
             for y, family in [("y", "gaussian"), ("event", "binomial")]:
-                start = time.perf_counter()
                 Partitions(data[[*PREDICTORS, y]]).reduce(lambda table, number: len(table))
-                reading = time.perf_counter() - start
+                reading = passes[-1][0]
                 for bases, terms in TERMS.items():
                     passes.clear()
                     start = time.perf_counter()

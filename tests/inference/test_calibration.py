@@ -87,7 +87,7 @@ def test_a_splines_p_value_does_not_jump_with_its_basis(terms, K):
     ("terms", "options"),
     [
         ("s(x)", {}),
-        ("s(x) + te(x, z) + g", {"cov_type": "HC3"}),
+        ("s(x) + te(t, z) + g", {"cov_type": "HC3"}),
         ("s(t)", {}),
         ("s(t)", {"ar1": True}),
         ("s(x)", {"variance": "s(z)"}),
@@ -96,7 +96,8 @@ def test_a_splines_p_value_does_not_jump_with_its_basis(terms, K):
     ],
 )
 def test_the_summary_of_a_spline_model_fits_no_smooth(terms, options, monkeypatch):
-    """The null deviance with an offset or AR(1) errors takes a fit of the intercept alone."""
+    """The null deviance with an offset or AR(1) errors takes a fit of the intercept alone. Only an
+    interaction beside its own main effects is tested in another fit."""
     data = sample(200).assign(t=np.arange(200), n=lambda d: np.floor(np.exp(d.y + 1)))
     result, fitted, start = fit(terms, data, **options), [], Pirls.__init__
 
