@@ -23,7 +23,8 @@ class Basis:
         self.size = len(knots) - 1 + (0 if cyclic else degree)
         self._pieces = polynomial_pieces(self.padded_knots(degree), degree)
         # The interval at each point of an even grid, so that most lookups need no search.
-        cells = max(1024, len(knots))
+        # Steps serve to bin rows by quantile, so their knots are crowded.
+        cells = max(1024, len(knots) * (1 if degree else 4))
         grid = knots[0] + np.arange(cells + 1) * ((knots[-1] - knots[0]) / cells)
         self._guide = knots[1:-1].searchsorted(grid, "right").astype(np.uint32)
 

@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -74,6 +75,7 @@ def main(folder, sizes):
     folder.mkdir(exist_ok=True)
     paths = [folder / f"{k}.parquet" for k in range(max(sizes))]
     passes, (new, truth) = record_passes(paths), simulated(10**6, 10_000)
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     with Client(n_workers=2, threads_per_worker=1, memory_limit="1.5GB") as client:
         client.gather(client.map(write, [path for path in paths if not path.exists()]))
         os.sync()
