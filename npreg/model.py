@@ -119,6 +119,7 @@ class SmoothModel:
         subset: Any = None,
         missing: str = "drop",
         eval_env: Any = 0,
+        **unknown: Any,
     ) -> SmoothModel:
         """Make a model from a formula and its data.
 
@@ -169,6 +170,7 @@ class SmoothModel:
         >>> list(model.fit().terms.index)
         ['s(Age)', 's(Start)']
         """
+        _refuse_options("smooth", unknown)
         likelihood = resolve(family, link)
         if exposure is not None and likelihood.link_name != "log":
             raise ValueError(
@@ -267,9 +269,7 @@ class SmoothModel:
         >>> model.fit(cov_type="cluster", cov_kwds={"groups": "Month"}).df_resid_inference
         4.0
         """
-        for name in unknown:
-            hint = "; for mgcv's select=TRUE write shrink=True, and a criterion goes in a term"
-            raise TypeError(f"fit() has no option {name}={hint * (name == 'select')}")
+        _refuse_options("fit", unknown)
         cov_type, table = one_of("cov_type", cov_type, COV_TYPES), self._source and self._source[0]
         if (
             cov_type != "nonrobust"
@@ -413,6 +413,12 @@ class PartitionedModel(SmoothModel):
         for own in (results, *getattr(results, "fits", {}).values()):
             own.model = self
         return results
+
+
+def _refuse_options(function: str, unknown: Mapping[str, Any]) -> None:
+    for name in unknown:
+        hint = "; for mgcv's select=TRUE write fit(shrink=True), and a criterion goes in a term"
+        raise TypeError(f"{function}() has no option {name}={hint * (name == 'select')}")
 
 
 def _needs_all_rows(what: str, remedy: str) -> ValueError:

@@ -79,7 +79,7 @@ def resistant_location(
 
 def light_rule(fit: Fit) -> Callable[[Chunk], Array]:
     """The fitted values at any chunk. For splines it holds no rows."""
-    smoother, block, columns = fit.smoother, fit.smoother.block, fit.held.rows.whole.columns
+    smoother, block, columns = fit.smoother, fit.smoother.block, fit.held.rows.sample.whole.columns
     if block is smoother:
         return partial(block.design.times_at, coefficients=block.coefficients)
     return lambda chunk: smoother.predict(

@@ -222,7 +222,8 @@ class Diagnosis:
         is_clear = checks.correlations[0] > least and checks.autocorrelation.pvalue < _CLEAR
         if checks.time is None:
             advice = "If the rows are sorted by a group, a place or a time, add that to the model."
-            if self._statistics.likelihood.family is None and not self._statistics.problem.locals:
+            is_barred = self._statistics.problem.locals or self._is_sample
+            if self._statistics.likelihood.family is None and not is_barred:
                 advice += (
                     " Repeated measures in time can have AR(1) errors: see groups= and time= in "
                     "help(model.fit)."

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npreg.data.ranks import Sample
+from npreg.fitting.quantiles import MANY_TIED
 from npreg.results import dependence_notes
 from npreg.results.notes import fit_messages, listed
 from npreg.results.rendering import Block, SmoothSummary
@@ -24,9 +25,6 @@ _CRITERIA = {"reml": "REML", "gcv": "GCV", "cv": "CV", "aicc": "AICc", "validati
 
 #: A term with more coefficients or curves than this gets one row, to keep the summary to a screen.
 _MOST_ROWS = 20
-
-#: A quantile gets a note if this share of the rows have one response.
-_TIED = 0.2
 
 #: A quantile gets a note with fewer rows beyond it than this for each degree of freedom.
 _ROWS_BEYOND = 2
@@ -357,11 +355,12 @@ def _remarks(results: SmoothResults) -> list[str]:
             f"Only about {beyond:.0f} rows lie beyond this quantile, which is few for its "
             f"{results.edf:.1f} degrees of freedom, so its bands may be too narrow."
         ] * (beyond < _ROWS_BEYOND * results.edf)
-        if fit.frame.has_rows and (tied := Sample(fit.frame.y, 1.0).tied()) > _TIED:
+        if fit.frame.has_rows and (tied := Sample(fit.frame.y, 1.0).tied()) > MANY_TIED:
             remarks.append(
                 f"{tied:.0%} of the rows have the same response. A true quantile would jump from "
-                "such a value to the next; this curve passes smoothly between them, and the share "
-                "of rows below it need not be q. For a few ordered values, see family='ordinal'."
+                "such a value, or turn sharply there. This curve is smooth, so its band is too "
+                "narrow near the turn, and the share of rows below it need not be q. For a few "
+                "ordered values, see family='ordinal'."
             )
     if getattr(fit.statistics.likelihood, "is_forced_quasi", False):
         remarks.append(

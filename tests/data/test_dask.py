@@ -130,7 +130,12 @@ def test_the_partitions_do_not_matter(data, cuts):
 
 @pytest.mark.parametrize(
     ("formula", "family", "errors"),
-    [("y ~ s(x) + s(z)", None, 1), ("y ~ s(x, K=12)", "quantile", 1), ("y ~ lo(x)", None, 0.05)],
+    [
+        ("y ~ s(x) + s(z)", None, 1),
+        ("y ~ s(x, K=12)", "quantile", 1),
+        ("amount ~ s(x, K=12)", "quantile", 1),
+        ("y ~ lo(x)", None, 0.05),
+    ],
 )
 def test_what_the_sample_settles_is_within_the_error(data, parts, formula, family, errors):
     found, expected = (npreg.smooth(formula, own, family=family).fit() for own in (parts, data))

@@ -227,3 +227,17 @@ def test_ratings_with_one_median_do_not_differ():
     found = npreg.smooth("y ~ g", pd.DataFrame(rows, columns=["g", "y"]), family="quantile").fit()
     assert found.pvalues["g[T.b]"] > 0.05
     assert np.abs(found.fittedvalues - 4).max() < 0.25
+
+
+@pytest.mark.parametrize("q", [0.5, 0.9])
+def test_bands_mostly_cover_a_quantile_that_is_cut_off_at_zero(q):
+    grid, covered = np.linspace(0.03, 0.97, 24), []
+    truth = np.maximum(4 * grid - 2.8 + special.ndtri(q), 0)
+    for random in map(np.random.default_rng, range(25)):
+        x = random.beta(1, 1.5, 600)
+        data = {"x": x, "y": np.maximum(4 * x - 2.8 + random.normal(size=600), 0)}
+        with quietly():
+            found = npreg.smooth("y ~ s(x)", data, family="quantile").fit(q=q)
+            low, high = np.asarray(found.get_prediction({"x": grid}).conf_int()).T
+        covered.append((low <= truth) & (truth <= high))
+    assert np.mean(covered) > 0.8
