@@ -33,11 +33,11 @@ def estimate_quantiles(problem: Problem, levels: Sequence[float]) -> list[Fit]:
     weights = problem.rows.map(lambda chunk: chunk.weights * np.exp(-2 * logs(chunk)))
     weighted = replace(problem, rows=problem.rows.replaced(weights=weights))
     weighted = replace(weighted, location=resistant_location(weighted, estimate, first))
-    fits = []
+    fits, is_tied = [], Sample(sample.rows.whole.y, sample.rows.whole.counts).tied() > MANY_TIED
     for q in levels:
         own = replace(problem.likelihood, q=q)  # type: ignore[call-arg]
         written, fit = replace(problem, likelihood=own), estimate(replace(weighted, likelihood=own))
-        if Sample(sample.rows.whole.y, sample.rows.whole.counts).tied() > MANY_TIED:
+        if is_tied:
             for _ in range(_ROUNDS):
                 fit = _off_the_tie(written, fit)
         fits.append(replace(fit, written=written))

@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from npreg.data.chunk import Chunk
 from npreg.fitting.design import Design
 from npreg.fitting.fitter import Fitter
 from npreg.fitting.penalised_smoother import PenalisedSmoother
@@ -31,11 +30,7 @@ def check_shapes(problem: Problem) -> None:
             )
         if (by := term.options.by) is None or term.levels:
             continue
-
-        def least(chunk: Chunk, by: str = by) -> list[float]:
-            return [chunk.columns[by].min()]
-
-        if min(problem.rows.reduce(least)) < term.by_origin or by in term.options.predictors:
+        if problem.rows.survey.bounds[by][0] < term.by_origin or by in term.options.predictors:
             raise ValueError(
                 f"{term.label}: times {by}, a curve that is {' and '.join(term.options.shape)} "
                 "would not stay so. With shape=, by= takes a factor, or another number that is "

@@ -60,8 +60,8 @@ class Predictions:
         return self._joined(lambda part: part.summary_frame(alpha, simultaneous).iloc[:, :4])
 
 
-def predictions(parts: Mapping[Any, Prediction], name: str, is_sorted: bool = False) -> Any:
-    return parts[None] if None in parts else Predictions(parts, name, is_sorted)
+def predictions(parts: Mapping[Any, Prediction], name: str) -> Any:
+    return parts[None] if None in parts else Predictions(parts, name)
 
 
 def side_by_side(tables: Mapping[Any, Any], name: str) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from npreg.arrays import Array
 from npreg.data.chunk import Chunk
 from npreg.fitting.penalised_smoother import PenalisedSmoother
 from npreg.fitting.problem import Problem
-from npreg.fitting.selection.cells import Cells
+from npreg.fitting.selection.cells import Cells, multipliers
 from npreg.fitting.selection.local_noise import local_noise, strays
 from npreg.rounding import rounding
 from npreg.terms.options import Smooth, SplineOptions
@@ -72,8 +72,8 @@ def cell_means(
             rest = (
                 [scores * partial, chunk.counts + 0 * scores] if len(values) <= FEW_VALUES else []
             )
-            if (multipliers := cells.multipliers(chunk)) is not None:
-                weights, scores = weights * multipliers**2, scores * multipliers
+            if (by := multipliers(term, chunk)) is not None:
+                weights, scores = weights * by**2, scores * by
             moments = weights * (cells.positions(chunk, 0) - values[0])
             yield cells.sums_in(chunk, [weights, moments, scores, *rest])
 

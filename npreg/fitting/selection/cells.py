@@ -37,9 +37,6 @@ class Cells:
         x, period = chunk.columns[options.predictors[margin]], options.period[margin]
         return wrap(x, self._values[margin][0], period) if period else x
 
-    def multipliers(self, chunk: Chunk) -> Array | None:
-        return multipliers(self._term, chunk)
-
     def sums(self, lines: Callable[[Chunk], Sequence[Array]]) -> Array:
         return self._rows.reduce(lambda chunk: self.sums_in(chunk, lines(chunk)))
 
