@@ -73,5 +73,6 @@ def _over_partitions(fit: LabelledFit, questions: Questions, which: str) -> list
         first, size = np.zeros(1, np.intp), weights.sum()
         return size, tuple((size * own.values[0], size * own.combinations(first)) for own in parts)
 
-    total, sums = source.partitions.reduce(summarise)
+    with warnings.catch_warnings():  # threads that overlap would leave each other's filter behind
+        total, sums = source.partitions.reduce(summarise)
     return [(value / total, row / total) for value, row in sums]

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 from collections import Counter
 
 import dask
@@ -255,6 +256,15 @@ def test_averages_are_over_all_the_rows(data, parts):
     model = "event ~ s(x, K=9) + g"
     fits = [npreg.smooth(model, own, family="binomial").fit() for own in (parts, data)]
     assert_allclose(*(fit.get_margeff().summary_frame() for fit in fits), rtol=1e-6, atol=1e-6)
+
+
+def test_averages_on_threads_leave_warnings_on(data):
+    fit = npreg.smooth("y ~ s(x, K=9) + g", split(data, *range(100, ROWS, 100))).fit()
+    fit.get_margeff()  # imports may add filters of their own
+    before = list(warnings.filters)
+    with dask.config.set(scheduler="threads", num_workers=4):
+        fit.get_margeff()
+    assert warnings.filters == before
 
 
 def test_plots_show_the_sample(parts):
